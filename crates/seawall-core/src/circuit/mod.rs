@@ -1,0 +1,261 @@
+//! The circuit of one key: when it opens, how it probes, and when it closes.
+
+mod recovery;
+mod trip;
+mod window;
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use self::recovery::{Probing, Recovery};
+use self::trip::Trip;
+use crate::settings::CircuitSettings;
+use crate::{Health, Time};
+
+/// Where a circuit stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    /// Calls pass.
+    Closed,
+    /// Calls are refused until the next probe is due.
+    Open,
+    /// Probes are finding out whether the dependency is back.
+    HalfOpen,
+    /// An operator holds it open. Nothing is probed.
+    Quarantined,
+}
+
+impl State {
+    /// The name used in events and labels.
+    #[must_use]
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Open => "open",
+            Self::HalfOpen => "half-open",
+            Self::Quarantined => "quarantined",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// One change of state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transition {
+    /// The state before.
+    pub from: State,
+    /// The state after.
+    pub to: State,
+    /// Counts this circuit's changes from 1, since threads may report them out of order.
+    pub sequence: u64,
+}
+
+/// Leave for one call. Its result counts only in the generation that issued it.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Permit {
+    generation: u64,
+    probe: Option<NonZeroU64>,
+}
+
+impl Permit {
+    /// A permit from a circuit that was seen closed in `generation`.
+    #[inline]
+    pub const fn ordinary(generation: u64) -> Self {
+        Self { generation, probe: None }
+    }
+
+    /// Whether the call is a probe.
+    #[inline]
+    #[must_use]
+    pub const fn is_probe(&self) -> bool {
+        self.probe.is_some()
+    }
+}
+
+/// The answer to a call that asks to pass.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Admission {
+    /// It may go.
+    Granted(Permit),
+    /// A probe will soon tell. Ask again at this time.
+    Wait(Time),
+    /// It may not.
+    Refused {
+        /// The time until the next probe, if one is due.
+        retry_after: Option<Duration>,
+    },
+}
+
+/// How an admitted call ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// What it says about the dependency.
+    pub health: Health,
+    /// How long the dependency took to answer.
+    pub latency: Duration,
+    /// The response had begun well, and this is how its body ended.
+    pub after_good_head: bool,
+}
+
+/// What the caller supplies to each decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment<'a> {
+    /// The settings in force.
+    pub settings: &'a CircuitSettings,
+    /// The time.
+    pub now: Time,
+    /// Uniform in `[0, 1)`.
+    pub random: f64,
+    /// The time after which a call to this key is well past its usual latency.
+    pub well_past: Option<Duration>,
+}
+
+/// One circuit. After each operation, collect [`Circuit::take_transitions`].
+#[derive(Debug, Default)]
+pub struct Circuit {
+    phase: Phase,
+    generation: u64,
+    trip: Trip,
+    sequence: u64,
+    transitions: Vec<Transition>,
+}
+
+#[derive(Debug, Default)]
+enum Phase {
+    #[default]
+    Closed,
+    Tripped(Box<Recovery>),
+    Quarantined,
+}
+
+impl Circuit {
+    /// Where it stands.
+    #[must_use]
+    pub fn state(&self) -> State {
+        match &self.phase {
+            Phase::Closed => State::Closed,
+            Phase::Tripped(recovery) if recovery.is_probing() => State::HalfOpen,
+            Phase::Tripped(_) => State::Open,
+            Phase::Quarantined => State::Quarantined,
+        }
+    }
+
+    /// Changes whenever results that are still on their way should no longer count.
+    #[must_use]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// When it tripped, unless it has closed since.
+    #[must_use]
+    pub fn tripped_at(&self) -> Option<Time> {
+        match &self.phase {
+            Phase::Tripped(recovery) => Some(recovery.since()),
+            Phase::Closed | Phase::Quarantined => None,
+        }
+    }
+
+    /// Whether it is closed and remembers no failure, so that a success changes nothing unless a
+    /// window counts it.
+    #[must_use]
+    pub fn is_clean(&self) -> bool {
+        matches!(self.phase, Phase::Closed) && self.trip.is_clean()
+    }
+
+    /// The changes of state since the last time that this was called.
+    pub fn take_transitions(&mut self) -> Vec<Transition> {
+        std::mem::take(&mut self.transitions)
+    }
+
+    /// Decides whether a call may pass.
+    pub fn admit(&mut self, moment: Moment<'_>) -> Admission {
+        self.step(|circuit| {
+            if let Phase::Tripped(recovery) = &mut circuit.phase {
+                let probing = recovery.review(moment);
+                circuit.follow(probing);
+            }
+        });
+        self.step(|circuit| match &mut circuit.phase {
+            Phase::Closed => Admission::Granted(Permit::ordinary(circuit.generation)),
+            Phase::Tripped(recovery) => recovery.admit(circuit.generation, moment),
+            Phase::Quarantined => Admission::Refused { retry_after: None },
+        })
+    }
+
+    /// Notes that a response began well, while its body may yet fail.
+    ///
+    /// Without this, callers that read their bodies late would leave only failures to be counted.
+    pub fn good_head(&mut self, permit: &Permit) {
+        if permit.generation != self.generation {
+            return;
+        }
+        match (&mut self.phase, permit.probe) {
+            (Phase::Tripped(recovery), Some(probe)) => recovery.good_head(probe),
+            _ => self.trip.good_head(),
+        }
+    }
+
+    /// Counts the result of a call.
+    pub fn settle(&mut self, permit: Permit, sample: Sample, moment: Moment<'_>) {
+        if permit.generation != self.generation {
+            return;
+        }
+        self.step(|circuit| match (&mut circuit.phase, permit.probe) {
+            (Phase::Closed, _) => {
+                if circuit.trip.count(sample, moment) {
+                    circuit.enter(Phase::Tripped(Box::new(Recovery::new(moment))));
+                }
+            }
+            (Phase::Tripped(recovery), Some(probe)) => {
+                let probing = recovery.settle(probe, sample, moment);
+                circuit.follow(probing);
+            }
+            (Phase::Tripped(_) | Phase::Quarantined, _) => {}
+        });
+    }
+
+    /// Holds it open until [`Circuit::reset`].
+    pub fn quarantine(&mut self) {
+        self.step(|circuit| circuit.enter(Phase::Quarantined));
+    }
+
+    /// Closes it and forgets its history.
+    pub fn reset(&mut self) {
+        self.trip = Trip::default();
+        self.step(|circuit| circuit.enter(Phase::Closed));
+    }
+
+    fn follow(&mut self, probing: Probing) {
+        match probing {
+            Probing::Undecided => {}
+            Probing::Failed => self.generation += 1,
+            Probing::Recovered => self.enter(Phase::Closed),
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.generation += 1;
+        self.trip.start_afresh();
+    }
+
+    /// Runs a change, and notes the transition if it made one.
+    fn step<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        let from = self.state();
+        let result = change(self);
+        let to = self.state();
+        if from != to {
+            self.sequence += 1;
+            self.transitions.push(Transition { from, to, sequence: self.sequence });
+        }
+        result
+    }
+}

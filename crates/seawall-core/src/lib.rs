@@ -1,0 +1,18 @@
+//! The decisions behind [Seawall](https://docs.rs/seawall): when to retry, how long to wait,
+//! when a circuit opens and who gets the next slot.
+//!
+//! Nothing here knows of a runtime or a protocol. Time and randomness are arguments, so each
+//! rule can be tested on its own. Applications use the `seawall` crate instead.
+
+pub mod backoff;
+pub mod budget;
+pub mod circuit;
+pub mod latency;
+pub mod limiter;
+pub mod retry;
+pub mod settings;
+mod time;
+mod verdict;
+
+pub use time::Time;
+pub use verdict::{Effect, Health, Verdict};

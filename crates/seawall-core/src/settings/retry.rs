@@ -1,0 +1,150 @@
+//! The `retry` table.
+
+use std::time::Duration;
+
+use super::Limit;
+use super::error::{Checked, require, require_count, require_share};
+
+/// When and how failed calls are repeated.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RetrySettings {
+    /// The most attempts for one call, the first included.
+    pub attempts: u32,
+    /// The waits between them.
+    pub backoff: Backoff,
+    /// The tokens that a dependency's retries are paid from.
+    pub budget: Limit<BudgetSettings>,
+    /// The longest wait that a dependency may ask for. Past it, its response is returned at once.
+    pub max_hint: Duration,
+    /// The most bytes recorded from a streaming request body. A longer one is sent only once.
+    pub max_body: usize,
+}
+
+/// Waits that grow from `base` by `factor`, up to `max`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Backoff {
+    /// The first wait, before jitter.
+    pub base: Duration,
+    /// How much each wait grows. With 1, they stay the same.
+    pub factor: f64,
+    /// The longest wait.
+    pub max: Duration,
+    /// How waits are spread.
+    pub jitter: Jitter,
+}
+
+/// How waits are spread, so that callers who failed together do not return together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Jitter {
+    /// Anywhere from zero to the computed wait.
+    Full,
+    /// Anywhere from `base` to three times the previous wait. `factor` plays no part.
+    Decorrelated,
+    /// The computed wait, less up to this share of it.
+    Fraction(f64),
+    /// The computed wait.
+    None,
+}
+
+/// The size of a retry budget. A retry costs one token, and gets it back if it succeeds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct BudgetSettings {
+    /// The tokens that it starts with.
+    pub initial: u32,
+    /// The tokens earned by each success.
+    pub per_success: f64,
+    /// The most tokens that it holds.
+    pub max: u32,
+}
+
+impl Default for RetrySettings {
+    fn default() -> Self {
+        Self {
+            attempts: 3,
+            backoff: Backoff::default(),
+            budget: Limit::Of(BudgetSettings::default()),
+            max_hint: Duration::from_secs(60),
+            max_body: 1024 * 1024,
+        }
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self {
+            base: Duration::from_millis(100),
+            factor: 2.0,
+            max: Duration::from_secs(30),
+            jitter: Jitter::Full,
+        }
+    }
+}
+
+impl Default for BudgetSettings {
+    fn default() -> Self {
+        Self { initial: 10, per_success: 0.1, max: 100 }
+    }
+}
+
+impl RetrySettings {
+    pub(super) fn validate(&self) -> Checked {
+        Self::validate_attempts(self.attempts)?;
+        self.backoff.validate()?;
+        self.budget.get().as_ref().map_or(Ok(()), BudgetSettings::validate)
+    }
+
+    /// Checks a number of attempts, which a single request may also set.
+    ///
+    /// # Errors
+    /// If it is out of range.
+    pub fn validate_attempts(attempts: u32) -> Checked {
+        require_count("retry.attempts", attempts, 1..=1_000_000)
+    }
+}
+
+impl Backoff {
+    /// The same wait every time, with no jitter.
+    #[must_use]
+    pub fn fixed(wait: Duration) -> Self {
+        Self { base: wait, factor: 1.0, max: wait, jitter: Jitter::None }
+    }
+
+    fn validate(&self) -> Checked {
+        require(
+            self.base <= self.max,
+            "retry.backoff.base",
+            "must not exceed `retry.backoff.max`; lower it or raise that",
+        )?;
+        require(
+            self.factor.is_finite() && self.factor >= 1.0,
+            "retry.backoff.factor",
+            "must be a finite number, 1 or more",
+        )?;
+        match self.jitter {
+            Jitter::Fraction(fraction) => require(
+                (0.0..=1.0).contains(&fraction),
+                "retry.backoff.jitter",
+                "must be from 0 to 1 when it is a fraction",
+            ),
+            Jitter::Full | Jitter::Decorrelated | Jitter::None => Ok(()),
+        }
+    }
+}
+
+impl BudgetSettings {
+    /// A budget that starts with `initial` tokens, earns `per_success` and holds `max`.
+    #[must_use]
+    pub const fn new(initial: u32, per_success: f64, max: u32) -> Self {
+        Self { initial, per_success, max }
+    }
+
+    fn validate(&self) -> Checked {
+        require_count("retry.budget.max", self.max, 1..=1_000_000)?;
+        require_count("retry.budget.initial", self.initial, 0..=self.max)?;
+        require_share("retry.budget.per_success", self.per_success)
+    }
+}

@@ -1,0 +1,126 @@
+//! What one call holds of its lane, and gives back however it ends.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall_core::circuit::{Permit, Sample};
+use seawall_core::latency::had_full_timeout;
+use seawall_core::{Health, Time};
+
+use super::Lane;
+use super::slots::Slots;
+use crate::clock;
+use crate::protocol::Upload;
+
+/// A call's circuit permit and bulkhead slots. Each is settled once, on drop if not before.
+#[derive(Debug)]
+pub struct Held {
+    pub(crate) lane: Arc<Lane>,
+    pub(crate) permit: Option<Permit>,
+    pub(crate) slots: Slots,
+    /// Since when the dependency has had the current attempt.
+    pub(crate) sent_at: Option<Time>,
+    /// The shortest timeout that was configured, as opposed to asked for by a caller.
+    pub(crate) patience: Duration,
+    pub(crate) upload: Option<Arc<Upload>>,
+    /// The latency of a response that began well, while its body is still to come.
+    good_head: Option<Duration>,
+}
+
+impl Held {
+    #[inline]
+    pub(crate) fn new(lane: Arc<Lane>, patience: Duration) -> Self {
+        Self {
+            lane,
+            permit: None,
+            slots: Slots::default(),
+            sent_at: None,
+            patience,
+            upload: None,
+            good_head: None,
+        }
+    }
+
+    /// How long the attempt has waited on the dependency, leaving out queues and a slow upload.
+    #[inline]
+    pub(crate) fn ran(&self, now: Time) -> Duration {
+        let Some(sent_at) = self.sent_at else { return Duration::ZERO };
+        now.since(self.upload.as_ref().map_or(sent_at, |upload| upload.unhindered_since(sent_at)))
+    }
+
+    /// What it says of the dependency that the attempt is still unanswered.
+    pub(crate) fn health_of_silence(&self, now: Time) -> Health {
+        let ran = self.ran(now);
+        let well_past = self.lane.lasting.circuit.usual.well_past();
+        let hung =
+            had_full_timeout(ran, self.patience) || well_past.is_some_and(|long| ran >= long);
+        if hung { Health::Failure } else { Health::Neutral }
+    }
+
+    /// Notes that the response began well. Its body may still fail.
+    #[inline]
+    pub(crate) fn good_head(&mut self, latency: Duration) {
+        if let Some(permit) = &self.permit {
+            self.lane.lasting.circuit.usual.observe(latency);
+            self.lane.good_head(permit);
+            self.good_head = Some(latency);
+        }
+    }
+
+    /// Tells the circuit how the attempt ended.
+    #[inline]
+    pub(crate) fn settle(&mut self, health: Health, latency: Duration) {
+        let good_head = self.good_head.take();
+        if let Some(permit) = self.permit.take() {
+            let latency = good_head.unwrap_or(latency);
+            self.lane
+                .settle(permit, Sample { health, latency, after_good_head: good_head.is_some() });
+        }
+    }
+
+    /// Gives everything back. An attempt that was cut short counts as its silence does.
+    #[inline]
+    pub(crate) fn release(&mut self) {
+        if self.good_head.is_some() {
+            self.settle(Health::Success, Duration::ZERO);
+        } else if self.permit.is_some() {
+            self.settle_unanswered();
+        }
+        if !self.slots.is_empty() {
+            self.slots.release(&self.lane);
+        }
+    }
+
+    #[cold]
+    fn settle_unanswered(&mut self) {
+        let now = clock::now();
+        self.settle(self.health_of_silence(now), self.ran(now));
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.permit.is_none() && self.slots.is_empty()
+    }
+
+    /// Moves what is held to a new owner.
+    pub(crate) fn hand_over(&mut self) -> Self {
+        Self {
+            lane: self.lane.clone(),
+            permit: self.permit.take(),
+            slots: mem::take(&mut self.slots),
+            upload: self.upload.take(),
+            good_head: self.good_head.take(),
+            ..*self
+        }
+    }
+}
+
+impl Drop for Held {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_empty() {
+            self.release();
+        }
+    }
+}

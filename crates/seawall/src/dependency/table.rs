@@ -1,0 +1,221 @@
+//! A dependency's lanes, by key and bounded in number.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use seawall_core::Time;
+
+use super::key::OwnedKey;
+use super::lane::{Host, Lasting};
+use super::shared_circuit::SharedCircuit;
+use super::{Key, Lane, Names, Origin, Target};
+use crate::clock;
+use crate::event::{EventKind, Reporter};
+use crate::policy::Rules;
+
+/// A key that is unused for this long is forgotten, even with its circuit open.
+const IDLE_LIFETIME: Duration = Duration::from_secs(10 * 60);
+
+/// How many keys each new key looks at for eviction, which keeps its cost constant.
+const SWEEP: usize = 32;
+
+/// The most text in a key that gets a lane of its own.
+const MAX_KEY_BYTES: usize = 1024;
+
+pub(super) struct Table {
+    /// Read without a lock, and written only under `upkeep`.
+    lanes: papaya::HashMap<OwnedKey, Arc<Lane>, foldhash::fast::RandomState>,
+    has_routes: AtomicBool,
+    rules: ArcSwap<Rules>,
+    name: Option<Arc<str>>,
+    reporter: Arc<Reporter>,
+    upkeep: Mutex<Upkeep>,
+}
+
+#[derive(Default)]
+struct Upkeep {
+    /// Every key, with when it was last known to be in use. Sweeps take from the front.
+    ring: VecDeque<(OwnedKey, Time)>,
+    /// Weak, so that a call which outlives its lane's eviction still counts against the limit.
+    hosts: HashMap<Option<Origin<'static>>, Weak<Host>>,
+    /// For keys that found no room: a lane for each declared operation, and one for the rest.
+    overflow: HashMap<OwnedKey, Arc<Lane>>,
+    quarantined: bool,
+}
+
+impl Table {
+    pub(super) fn new(name: Option<Arc<str>>, rules: Arc<Rules>, reporter: Reporter) -> Self {
+        Self {
+            lanes: papaya::HashMap::default(),
+            has_routes: AtomicBool::new(!rules.routes.is_empty()),
+            rules: ArcSwap::new(rules),
+            name,
+            reporter: Arc::new(reporter),
+            upkeep: Mutex::default(),
+        }
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub(super) fn rules(&self) -> Arc<Rules> {
+        self.rules.load_full()
+    }
+
+    pub(super) fn lanes(&self) -> Vec<Arc<Lane>> {
+        self.all_lanes(&self.upkeep.lock())
+    }
+
+    #[inline]
+    pub(super) fn lane(&self, Target { key, line }: Target<'_>) -> Arc<Lane> {
+        if let Some(line) = line
+            && self.has_routes.load(Relaxed)
+            && let Some(operation) = self.rules.load().routes.operation(line)
+        {
+            return self.lane_for(&Key { operation: Some(Cow::Borrowed(operation)), ..key });
+        }
+        self.lane_for(&key)
+    }
+
+    pub(super) fn set_rules(&self, rules: Arc<Rules>) {
+        let mut upkeep = self.upkeep.lock();
+        let renew = |lane: &Arc<Lane>| {
+            let renewed = Lane::new(lane.lasting.clone(), &rules);
+            renewed.touched.store(lane.touched.load(Relaxed), Relaxed);
+            Arc::new(renewed)
+        };
+        let lanes = self.lanes.pin();
+        for (key, _) in &upkeep.ring {
+            lanes.update(key.clone(), renew);
+        }
+        upkeep.overflow.values_mut().for_each(|lane| *lane = renew(lane));
+        self.has_routes.store(!rules.routes.is_empty(), Relaxed);
+        self.rules.store(rules);
+    }
+
+    pub(super) fn set_quarantined(&self, quarantined: bool) {
+        let mut upkeep = self.upkeep.lock();
+        upkeep.quarantined = quarantined;
+        let lanes = self.all_lanes(&upkeep);
+        // Observers hear of each change, and may call back in.
+        drop(upkeep);
+        for lane in lanes {
+            lane.change_circuit(
+                |circuit, _| if quarantined { circuit.quarantine() } else { circuit.reset() },
+            );
+        }
+    }
+
+    fn all_lanes(&self, upkeep: &Upkeep) -> Vec<Arc<Lane>> {
+        self.lanes.pin().values().chain(upkeep.overflow.values()).cloned().collect()
+    }
+
+    fn lane_for(&self, key: &Key<'_>) -> Arc<Lane> {
+        let guard = self.lanes.guard();
+        let Some(lane) = self.lanes.get(key, &guard) else { return self.add(key) };
+        // Writing only when it changes keeps a busy lane's cache line shared.
+        if !lane.touched.load(Relaxed) {
+            lane.touched.store(true, Relaxed);
+        }
+        lane.clone()
+    }
+
+    #[cold]
+    fn add(&self, key: &Key<'_>) -> Arc<Lane> {
+        let mut upkeep = self.upkeep.lock();
+        if let Some(lane) = self.lanes.pin().get(key) {
+            return lane.clone();
+        }
+        let (rules, now) = (self.rules(), clock::now());
+        let max_keys = rules.whole.settings.max_keys as usize;
+        self.sweep(&mut upkeep, max_keys, now);
+        if upkeep.ring.len() >= max_keys || key.size() > MAX_KEY_BYTES {
+            let lane = self.overflow_lane(&mut upkeep, key, &rules);
+            drop(upkeep);
+            lane.emit(EventKind::KeysExhausted);
+            return lane;
+        }
+
+        let key = key.clone().into_owned();
+        let host = upkeep.host(key.0.origin.clone(), &rules);
+        let lane = self.new_lane(&upkeep, key.clone(), host, true, &rules);
+        upkeep.ring.push_back((key.clone(), now));
+        self.lanes.pin().insert(key, lane.clone());
+        lane
+    }
+
+    fn overflow_lane(&self, upkeep: &mut Upkeep, key: &Key<'_>, rules: &Rules) -> Arc<Lane> {
+        let operation = key.operation.clone().filter(|name| rules.operations.contains_key(&**name));
+        let key = Key { operation, ..Key::default() }.into_owned();
+        if let Some(lane) = upkeep.overflow.get(&key) {
+            return lane.clone();
+        }
+        let host = upkeep.host(None, rules);
+        let lane = self.new_lane(upkeep, key.clone(), host, false, rules);
+        upkeep.overflow.insert(key, lane.clone());
+        lane
+    }
+
+    fn new_lane(
+        &self,
+        upkeep: &Upkeep,
+        key: OwnedKey,
+        host: Arc<Host>,
+        has_circuit: bool,
+        rules: &Rules,
+    ) -> Arc<Lane> {
+        let lasting = Lasting {
+            names: Arc::new(Names::of(self.name.clone(), &key.0)),
+            key,
+            host,
+            has_circuit,
+            circuit: Arc::new(SharedCircuit::new(upkeep.quarantined)),
+            reporter: self.reporter.clone(),
+        };
+        Arc::new(Lane::new(lasting, rules))
+    }
+
+    /// Forgets keys that have been idle too long and, if room is needed, any that can be spared.
+    /// A key that was used since the last look gets a second chance.
+    fn sweep(&self, upkeep: &mut Upkeep, max_keys: usize, now: Time) {
+        let lanes = self.lanes.pin();
+        for _ in 0..SWEEP {
+            let is_full = upkeep.ring.len() >= max_keys;
+            let Some((key, last_used)) = upkeep.ring.pop_front() else { break };
+            let is_stale = now.since(last_used) >= IDLE_LIFETIME;
+            if !is_full && !is_stale {
+                upkeep.ring.push_front((key, last_used));
+                break;
+            }
+            let Some(lane) = lanes.get(&key) else { continue };
+            if lane.touched.swap(false, Relaxed) || Arc::strong_count(lane) > 1 {
+                upkeep.ring.push_back((key, now));
+            } else if is_stale || lane.circuit_is_closed() {
+                lanes.remove(&key);
+            } else {
+                upkeep.ring.push_back((key, last_used));
+            }
+        }
+        if upkeep.hosts.len() > 2 * upkeep.ring.len() + SWEEP {
+            upkeep.hosts.retain(|_, host| host.strong_count() > 0);
+        }
+    }
+}
+
+impl Upkeep {
+    fn host(&mut self, origin: Option<Origin<'static>>, rules: &Rules) -> Arc<Host> {
+        let known = self.hosts.entry(origin).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let host = Arc::new(Host::new(&rules.whole.settings));
+            *known = Arc::downgrade(&host);
+            host
+        })
+    }
+}

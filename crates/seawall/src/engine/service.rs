@@ -1,0 +1,47 @@
+//! The service that every Seawall layer makes.
+
+use std::task::{Context, Poll};
+
+use tower_service::Service;
+
+use super::{Call, ResponseFuture, Stage, StageLayer};
+use crate::BoxError;
+use crate::protocol::Receive;
+
+/// An inner service `S` behind the stages `K`, which read its requests with the protocol `P`.
+///
+/// Name it by an alias, such as [`Client`](crate::Client) or [`Retry`](crate::Retry).
+///
+/// It is always ready. A request's key is unknown until `call`, so admission, refusal and the
+/// wait for the inner service all happen in the call, under its deadline.
+#[derive(Clone, Debug)]
+pub struct StageService<K, P, S> {
+    pub(super) layer: StageLayer<K, P>,
+    pub(super) inner: S,
+}
+
+impl<K, P, S, Req> Service<Req> for StageService<K, P, S>
+where
+    K: Stage<P, Req>,
+    P: Receive<Req, S::Response>,
+    S: Service<Req> + Clone,
+    S::Error: Into<BoxError>,
+{
+    type Response = P::Output;
+    type Error = P::Error;
+    type Future = ResponseFuture<K, P, S, Req, S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), P::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let StageLayer { stages, protocol, dependency } = &self.layer;
+        let mut protocol = protocol.clone();
+        let (target, intent) = protocol.inspect(&request);
+        let call = Call::new(protocol, dependency.lane(target), intent);
+        ResponseFuture::start(stages.clone(), call, request, &mut self.inner)
+    }
+}

@@ -1,0 +1,119 @@
+//! The shape that every layer's logic takes.
+
+use std::ops::ControlFlow;
+use std::task::{Context, Poll, ready};
+
+use super::{Call, Outcome};
+use crate::protocol::Protocol;
+
+/// One layer's logic: what it does as a request goes in, and as the outcome comes out.
+///
+/// A stage holds no future and no timer. The engine owns both, so a nest of stages shares one of
+/// each, and a call that runs out of time still leaves through every stage that it entered.
+pub trait Stage<P: Protocol<Req>, Req>: Clone {
+    /// What it remembers during one call.
+    type State: Default;
+
+    /// Lets the request through, answers in its place, or makes it wait.
+    fn enter(
+        &self,
+        state: &mut Self::State,
+        call: &mut Call<P, Req>,
+        request: &mut Option<Req>,
+        cx: &mut Context<'_>,
+    ) -> Entry<P::Response>;
+
+    /// Sees the outcome. It follows every `enter`, also one that was still waiting or answered.
+    fn leave(
+        &self,
+        state: &mut Self::State,
+        call: &mut Call<P, Req>,
+        outcome: &mut Outcome<P::Response>,
+    ) -> Flow;
+}
+
+/// `Continue` to go further in, or `Break` with an outcome.
+pub type Entry<Res> = Poll<ControlFlow<Box<Outcome<Res>>>>;
+
+/// Where a call goes after a stage has seen its outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Flow {
+    /// Further out.
+    Out,
+    /// Back into this stage, which finds the outcome in [`Call::previous`].
+    Again,
+}
+
+/// Two stages, one inside the other.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nest<Outer, Inner>(pub(crate) Outer, pub(crate) Inner);
+
+#[derive(Debug, Default)]
+pub struct NestState<Outer, Inner> {
+    outer: Outer,
+    inner: Inner,
+    is_inside: bool,
+}
+
+impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P, Req>
+    for Nest<Outer, Inner>
+{
+    type State = NestState<Outer::State, Inner::State>;
+
+    #[inline]
+    fn enter(
+        &self,
+        state: &mut Self::State,
+        call: &mut Call<P, Req>,
+        request: &mut Option<Req>,
+        cx: &mut Context<'_>,
+    ) -> Entry<P::Response> {
+        if !state.is_inside {
+            if let answer @ ControlFlow::Break(_) =
+                ready!(self.0.enter(&mut state.outer, call, request, cx))
+            {
+                return Poll::Ready(answer);
+            }
+            state.is_inside = true;
+        }
+        self.1.enter(&mut state.inner, call, request, cx)
+    }
+
+    #[inline]
+    fn leave(
+        &self,
+        state: &mut Self::State,
+        call: &mut Call<P, Req>,
+        outcome: &mut Outcome<P::Response>,
+    ) -> Flow {
+        if state.is_inside {
+            if self.1.leave(&mut state.inner, call, outcome) == Flow::Again {
+                return Flow::Again;
+            }
+            state.is_inside = false;
+        }
+        self.0.leave(&mut state.outer, call, outcome)
+    }
+}
+
+/// The end of a nest, where the request meets the inner service.
+impl<P: Protocol<Req>, Req> Stage<P, Req> for () {
+    type State = ();
+
+    #[inline]
+    fn enter(
+        &self,
+        (): &mut (),
+        _: &mut Call<P, Req>,
+        _: &mut Option<Req>,
+        _: &mut Context<'_>,
+    ) -> Entry<P::Response> {
+        Poll::Ready(ControlFlow::Continue(()))
+    }
+
+    #[inline]
+    fn leave(&self, (): &mut (), _: &mut Call<P, Req>, _: &mut Outcome<P::Response>) -> Flow {
+        Flow::Out
+    }
+}

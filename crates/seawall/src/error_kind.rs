@@ -1,0 +1,101 @@
+//! The kinds of failure.
+
+use std::fmt;
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The inner service returned an error, which is the [cause](crate::Error::cause).
+    Failed,
+    /// The dependency answered with this HTTP status. Such a response is returned as it is, so
+    /// only fallbacks and events see this kind.
+    HttpStatus(u16),
+    /// The same, for a gRPC status code.
+    GrpcStatus(u8),
+    /// The same, for a value of your own that your classifier called a failure.
+    BadResponse,
+    /// Time ran out.
+    Timeout(TimeLimit),
+    /// The circuit is open, so the request was not sent.
+    CircuitOpen,
+    /// The bulkhead and its queue are full, so the request was not sent.
+    BulkheadFull,
+    /// A setting or an option cannot be used. The [cause](crate::Error::cause) is a
+    /// [`SettingsError`](crate::SettingsError).
+    Misconfigured,
+}
+
+impl ErrorKind {
+    /// The name used in events, labels and headers.
+    #[must_use]
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::HttpStatus(_) => "http-status",
+            Self::GrpcStatus(_) => "grpc-status",
+            Self::BadResponse => "bad-response",
+            Self::Timeout(_) => "timeout",
+            Self::CircuitOpen => "circuit-open",
+            Self::BulkheadFull => "bulkhead-full",
+            Self::Misconfigured => "misconfigured",
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed => f.write_str("the call failed"),
+            Self::HttpStatus(status) => write!(f, "the answer was HTTP status {status}"),
+            Self::GrpcStatus(code) => write!(f, "the answer was gRPC status {code}"),
+            Self::BadResponse => f.write_str("the answer was classified as a failure"),
+            Self::Timeout(limit) => write!(f, "{limit} ran out"),
+            Self::CircuitOpen => f.write_str("the circuit is open"),
+            Self::BulkheadFull => f.write_str("`bulkhead.limit` and `bulkhead.queue` are full"),
+            Self::Misconfigured => f.write_str("a setting cannot be used"),
+        }
+    }
+}
+
+/// The limit that ran out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TimeLimit {
+    /// `deadline.total`, or the request's own timeout.
+    Total,
+    /// `deadline.attempt`.
+    Attempt,
+    /// `deadline.connect`.
+    Connect,
+    /// `deadline.idle`.
+    Idle,
+    /// `fallback.total`, less any time reserved for later rungs.
+    Fallback,
+    /// A deadline that came from a caller: in a header, or from the call that this one is part of.
+    Inherited,
+}
+
+impl TimeLimit {
+    /// The setting's name, or `inherited`.
+    #[must_use]
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Total => "deadline.total",
+            Self::Attempt => "deadline.attempt",
+            Self::Connect => "deadline.connect",
+            Self::Idle => "deadline.idle",
+            Self::Fallback => "fallback.total",
+            Self::Inherited => "inherited",
+        }
+    }
+}
+
+impl fmt::Display for TimeLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Inherited => f.write_str("the caller's deadline"),
+            setting => write!(f, "`{}`", setting.as_str()),
+        }
+    }
+}

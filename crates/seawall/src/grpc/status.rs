@@ -1,0 +1,54 @@
+//! Verdicts on gRPC statuses.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName};
+use seawall_core::{Health, Verdict};
+
+use super::timeout::digits;
+
+pub(super) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(super) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+
+const CANCELLED: u8 = 1;
+const UNKNOWN: u8 = 2;
+pub(super) const DEADLINE_EXCEEDED: u8 = 4;
+pub(super) const RESOURCE_EXHAUSTED: u8 = 8;
+pub(super) const INTERNAL: u8 = 13;
+pub(super) const UNAVAILABLE: u8 = 14;
+const DATA_LOSS: u8 = 15;
+const UNAUTHENTICATED: u8 = 16;
+
+/// The code in a response head or in trailers. One that is not defined reads as UNKNOWN.
+pub(crate) fn status_code(headers: &HeaderMap) -> Option<u8> {
+    let code = digits(headers.get(&STATUS)?.as_bytes()).and_then(|code| u8::try_from(code).ok());
+    Some(code.filter(|&code| code <= UNAUTHENTICATED).unwrap_or(UNKNOWN))
+}
+
+/// `None` if there is no status yet.
+pub(crate) fn verdict(headers: &HeaderMap) -> Option<Verdict> {
+    let code = status_code(headers)?;
+    let mut verdict = match code {
+        UNAVAILABLE | DEADLINE_EXCEEDED => Verdict::TRANSIENT,
+        UNKNOWN | INTERNAL | DATA_LOSS => Verdict::PERMANENT,
+        RESOURCE_EXHAUSTED => Verdict::PERMANENT.with_health(Health::Neutral),
+        CANCELLED => Verdict::NEUTRAL,
+        _ => return Some(Verdict::SUCCESS),
+    };
+    // A tonic server reports its own timer as CANCELLED.
+    verdict.expired = matches!(code, DEADLINE_EXCEEDED | CANCELLED);
+    verdict.throttled = code == RESOURCE_EXHAUSTED;
+    if headers.contains_key(&PUSHBACK) {
+        verdict.hint = pushback(headers);
+        verdict.spent = verdict.hint.is_none();
+        verdict.transient |= verdict.throttled;
+    }
+    Some(verdict)
+}
+
+/// Unlike `Retry-After`, a value that is negative, unreadable or repeated forbids a retry.
+fn pushback(headers: &HeaderMap) -> Option<Duration> {
+    let mut values = headers.get_all(&PUSHBACK).iter();
+    let only = values.next().filter(|_| values.next().is_none())?;
+    digits(only.as_bytes()).map(Duration::from_millis)
+}

@@ -1,0 +1,189 @@
+//! The one body type.
+
+mod boxed;
+mod buffered;
+mod frames;
+mod recording;
+mod replay;
+mod watched;
+
+use std::any::Any;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::{fmt, mem};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use http_body_util::Full;
+
+use self::boxed::Boxed;
+use self::buffered::Buffered;
+pub use self::replay::ReplayBody;
+pub(super) use self::replay::SavedBody;
+use self::watched::Watched;
+pub(super) use self::watched::{Role, Terms};
+use crate::dependency::Held;
+use crate::{BoxError, Error};
+
+type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
+
+/// The body of every response that passes through a Seawall layer, and a request body that
+/// retries can replay.
+///
+/// Frames and trailers pass through as they come. A body that is cut short ends in an error,
+/// never cleanly.
+pub struct Body(Source);
+
+enum Source {
+    /// Empty once it has been read.
+    Bytes(Bytes),
+    Stream(Boxed),
+    Buffered(Box<Buffered>),
+    Watched(Box<Watched>),
+}
+
+impl Body {
+    /// Wraps any body. One that is already a `Body`, or is in memory, is not boxed.
+    #[inline]
+    pub fn new<B>(body: B) -> Self
+    where
+        B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let mut body = Some(body);
+        let any: &mut dyn Any = &mut body;
+        if let Some(body) = any.downcast_mut::<Option<Self>>() {
+            return body.take().unwrap_or_default();
+        }
+        if let Some(full) = any.downcast_mut::<Option<Full<Bytes>>>() {
+            return full.take().and_then(Full::into_inner).unwrap_or_default().into();
+        }
+        body.filter(|body| !body.is_end_stream())
+            .map_or_else(Self::empty, |body| Self(Source::Stream(Boxed::new(body))))
+    }
+
+    /// A body with nothing in it.
+    #[inline]
+    #[must_use]
+    pub const fn empty() -> Self {
+        Self(Source::Bytes(Bytes::new()))
+    }
+
+    /// What is left of it, if that is one piece in memory.
+    #[inline]
+    #[must_use]
+    pub fn as_bytes(&self) -> Option<&Bytes> {
+        match &self.0 {
+            Source::Bytes(bytes) => Some(bytes),
+            Source::Stream(_) | Source::Buffered(_) | Source::Watched(_) => None,
+        }
+    }
+
+    /// Whether reading it needs nothing more from the network.
+    #[inline]
+    pub(super) fn is_in_memory(&self) -> bool {
+        match &self.0 {
+            Source::Bytes(_) => true,
+            Source::Buffered(buffered) => buffered.is_in_memory(),
+            Source::Stream(_) | Source::Watched(_) => false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn watched(self, held: Held, terms: Terms) -> Self {
+        Self(Source::Watched(Box::new(Watched::new(self, held, terms))))
+    }
+
+    /// Reads ahead into memory. Ready once it has ended or failed, or more than `limit` is held.
+    pub(super) fn poll_buffer(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<()> {
+        self.as_buffered().map_or(Poll::Ready(()), |buffered| buffered.poll_fill(limit, cx))
+    }
+
+    /// Drops what has not been read ahead. Reading on to there gives an error.
+    pub(super) fn drop_unbuffered(&mut self) {
+        if let Some(buffered) = self.as_buffered() {
+            buffered.drop_rest();
+        }
+    }
+
+    /// `None` if it is in one piece already.
+    fn as_buffered(&mut self) -> Option<&mut Buffered> {
+        if matches!(self.0, Source::Stream(_) | Source::Watched(_)) {
+            *self = Buffered::ahead_of(mem::take(self)).into();
+        }
+        if let Source::Buffered(buffered) = &mut self.0 { Some(buffered) } else { None }
+    }
+
+    #[inline]
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Polled {
+        match &mut self.0 {
+            Source::Bytes(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes)))))
+            }
+            Source::Stream(stream) => stream.poll_next(cx),
+            Source::Buffered(buffered) => buffered.poll_next(cx),
+            Source::Watched(watched) => watched.poll_next(cx),
+        }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Error;
+
+    #[inline]
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        self.get_mut().poll_next(cx)
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            Source::Bytes(bytes) => bytes.is_empty(),
+            Source::Stream(stream) => stream.is_end_stream(),
+            Source::Buffered(buffered) => buffered.is_end_stream(),
+            Source::Watched(watched) => watched.body().is_end_stream(),
+        }
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Source::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Source::Stream(stream) => stream.size_hint(),
+            Source::Buffered(buffered) => buffered.size_hint(),
+            Source::Watched(watched) => watched.body().size_hint(),
+        }
+    }
+}
+
+impl Default for Body {
+    #[inline]
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
+impl From<Buffered> for Body {
+    fn from(buffered: Buffered) -> Self {
+        Self(Source::Buffered(Box::new(buffered)))
+    }
+}
+
+macro_rules! from_bytes {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Body {
+            #[inline]
+            fn from(bytes: $source) -> Self {
+                Self(Source::Bytes(bytes.into()))
+            }
+        }
+    )*};
+}
+
+from_bytes!(Bytes, Vec<u8>, String, &'static [u8], &'static str);
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,179 @@
+//! The protocol of HTTP and gRPC clients.
+
+use std::borrow::Cow;
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::Scheme;
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use seawall_core::Verdict;
+
+use super::body::Role;
+use super::classifier::Classifier;
+use super::headers::{deadline, idempotency};
+use super::saved::SavedRequest;
+use super::{request, response};
+use crate::dependency::{Held, Origin, Target};
+use crate::policy::Effective;
+use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Sealed, Stamp, Upload};
+use crate::{Body, BoxError, Error, ErrorKind, Report, SettingsError, grpc};
+
+/// The protocol of HTTP and gRPC clients.
+///
+/// To change how outcomes are classified, make one and give it to the stack, or a clone of it to
+/// every layer.
+///
+/// ```
+/// use seawall::http::Http;
+/// use seawall::{Seawall, Verdict};
+///
+/// let github = Http::new().classify(|status, headers, usual| {
+///     let is_quota = status == 403 && headers.contains_key("retry-after");
+///     if is_quota { Verdict::THROTTLED } else { usual }
+/// });
+/// let layer = Seawall::default().dependency("github").stack(github);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Http {
+    classifier: Classifier,
+}
+
+impl Http {
+    /// The protocol with the built-in verdicts.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Classifies responses, given the built-in verdict to keep or replace. gRPC trailers come
+    /// here too, with the status 200. A transient verdict with no hint gets the server's.
+    pub fn classify(
+        mut self,
+        verdict: impl Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier.user_rules().response = Some(Arc::new(verdict));
+        self
+    }
+
+    /// Classifies the inner service's errors, given the built-in verdict to keep or replace.
+    pub fn classify_error(
+        mut self,
+        verdict: impl Fn(&(dyn StdError + 'static), Verdict) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier.user_rules().error = Some(Arc::new(verdict));
+        self
+    }
+}
+
+impl<B> Protocol<Request<B>> for Http {
+    type Response = Response<Body>;
+    type Output = Response<Body>;
+    type Error = Error;
+    type Saved = SavedRequest;
+
+    #[inline]
+    fn inspect<'r>(&mut self, request: &'r Request<B>) -> (Target<'r>, Intent) {
+        let (mut target, intent, is_grpc) = request::inspect(request);
+        self.classifier.grpc = is_grpc;
+        target.key.origin = origin(request.uri());
+        (target, intent)
+    }
+
+    #[inline]
+    fn upload(&self, request: &Request<B>) -> Option<Arc<Upload>> {
+        request.extensions().get().cloned()
+    }
+
+    fn attach_key(&self, request: &mut Request<B>) -> Result<bool, SettingsError> {
+        idempotency::attach(request).map(|()| true)
+    }
+
+    #[inline]
+    fn requested_timeout(&self, request: &Request<B>, effective: &Effective) -> Option<Duration> {
+        deadline::read_outbound(request.headers(), effective)
+    }
+
+    #[inline]
+    fn stamp(&self, request: &mut Request<B>, stamp: Stamp<'_>) -> bool {
+        if self.classifier.grpc {
+            grpc::write_previous_attempts(request.headers_mut(), stamp.previous_attempts);
+        }
+        deadline::write(request, stamp, self.classifier.grpc)
+    }
+
+    #[inline]
+    fn judge(&self, response: &Response<Body>) -> Verdict {
+        self.classifier.response(response.status(), response.headers())
+    }
+
+    fn judge_error(&self, error: BoxError) -> Error {
+        self.classifier.error(error)
+    }
+
+    fn failure_kind(&self, response: &Response<Body>) -> ErrorKind {
+        response::failure_kind(response)
+    }
+
+    #[inline]
+    fn report<'r>(&self, response: &'r Response<Body>) -> Option<&'r Report> {
+        response.extensions().get()
+    }
+
+    #[inline]
+    fn watch(&self, response: &mut Response<Body>, held: &mut Held, terms: BodyTerms) {
+        response::watch(response, held, terms, &self.classifier, Role::Client);
+    }
+
+    #[inline]
+    fn deliver(
+        &self,
+        mut response: Response<Body>,
+        report: &Report,
+        _: &Verdict,
+    ) -> Response<Body> {
+        response::annotate(&mut response, report);
+        response
+    }
+
+    fn deliver_error(&self, error: Error) -> Result<Response<Body>, Error> {
+        Err(if self.classifier.grpc { grpc::with_status(error) } else { error })
+    }
+}
+
+impl<B, ResBody> Receive<Request<B>, Response<ResBody>> for Http
+where
+    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    #[inline]
+    fn receive(response: Response<ResBody>) -> Response<Body> {
+        response.map(Body::new)
+    }
+}
+
+impl Markable for Http {
+    type Marked = Self;
+
+    fn marked(self) -> Self {
+        self
+    }
+}
+
+impl Sealed for Http {}
+
+#[inline]
+fn origin(uri: &Uri) -> Option<Origin<'_>> {
+    let authority = uri.authority()?;
+    let secure = uri.scheme() == Some(&Scheme::HTTPS);
+    let host = authority.host();
+    let has_capitals = host.bytes().any(|byte| byte.is_ascii_uppercase());
+    Some(Origin {
+        secure,
+        host: if has_capitals {
+            Cow::Owned(host.to_ascii_lowercase())
+        } else {
+            Cow::Borrowed(host)
+        },
+        port: authority.port_u16().unwrap_or(if secure { 443 } else { 80 }),
+    })
+}

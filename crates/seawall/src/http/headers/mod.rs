@@ -1,0 +1,6 @@
+//! The headers that Seawall reads and writes.
+
+pub(crate) mod deadline;
+pub(crate) mod degraded;
+pub(crate) mod idempotency;
+pub(crate) mod retry;

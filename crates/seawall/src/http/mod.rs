@@ -1,0 +1,20 @@
+//! The protocols for HTTP and gRPC clients and servers.
+//!
+//! One protocol serves both: a request whose content type is `application/grpc` is read by gRPC's
+//! rules. The `::http()` constructor of each layer uses [`Http`], and `::server()` uses [`Inbound`].
+
+pub(crate) mod body;
+mod classifier;
+mod client;
+mod headers;
+mod layers;
+mod render;
+mod request;
+mod response;
+mod saved;
+mod server;
+mod status;
+
+pub use self::body::ReplayBody;
+pub use self::client::Http;
+pub use self::server::Inbound;

@@ -1,0 +1,93 @@
+//! Errors as HTTP responses.
+
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+use seawall_core::Effect;
+
+use super::headers::retry;
+use crate::{Body, Error, ErrorKind};
+
+/// Stays on a response that stands for an error, for the layers further out.
+#[derive(Clone)]
+struct Rendered {
+    error: Error,
+    /// If the status has changed since, someone has made the response their own.
+    status: StatusCode,
+}
+
+impl Error {
+    /// The wait that a server asks of its own caller.
+    pub(crate) fn wait_to_pass_on(&self) -> Option<Duration> {
+        let is_refusal = matches!(self.kind(), ErrorKind::BulkheadFull | ErrorKind::CircuitOpen);
+        self.retry_after().or(is_refusal.then_some(Duration::from_secs(1)))
+    }
+
+    /// What a server tells its caller, with nothing of its insides.
+    pub(crate) fn public_message(&self) -> &'static str {
+        match self.kind() {
+            ErrorKind::BulkheadFull => "The service is overloaded.",
+            ErrorKind::CircuitOpen => "The service is unavailable for now.",
+            ErrorKind::Timeout(_) => "The deadline has passed.",
+            ErrorKind::Misconfigured => "The service is misconfigured.",
+            _ => "A service that this one depends on has failed.",
+        }
+    }
+}
+
+/// The error as problem details (RFC 9457).
+pub(super) fn problem(error: Error) -> Response<Body> {
+    let status = match error.kind() {
+        ErrorKind::BulkheadFull | ErrorKind::CircuitOpen => StatusCode::SERVICE_UNAVAILABLE,
+        ErrorKind::Timeout(_) => StatusCode::GATEWAY_TIMEOUT,
+        ErrorKind::Misconfigured => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    let effect = error.effect().min(Effect::Unknown);
+    // Every value is one of our own constants, so none needs escaping.
+    let json = format!(
+        r#"{{"type":"about:blank","title":"{}","status":{},"detail":"{}","effect":"{}"}}"#,
+        status.canonical_reason().unwrap_or_default(),
+        status.as_u16(),
+        error.public_message(),
+        effect.as_str(),
+    );
+    let mut response = Response::new(Body::from(json));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+    headers.extend(error.wait_to_pass_on().map(|wait| (RETRY_AFTER, retry::retry_after(wait))));
+    if error.verdict().spent {
+        headers.insert(&retry::SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+    remember(&mut response, error);
+    response
+}
+
+pub(super) fn remember(response: &mut Response<Body>, error: Error) {
+    let status = response.status();
+    response.extensions_mut().insert(Rendered { error, status });
+}
+
+#[inline]
+pub(super) fn error_behind(response: &Response<Body>) -> Option<&Error> {
+    let rendered = response.extensions().get::<Rendered>()?;
+    (rendered.status == response.status()).then_some(&rendered.error)
+}
+
+/// What a handler answers when a call that it made has failed: 502, 503 or 504.
+impl From<Error> for Response<Body> {
+    fn from(mut error: Error) -> Self {
+        // Whatever became of that call, the handler had started.
+        error.0.verdict.effect = Effect::Unknown;
+        problem(error)
+    }
+}
+
+#[cfg(feature = "axum")]
+impl axum::response::IntoResponse for Error {
+    fn into_response(self) -> axum::response::Response {
+        Response::<Body>::from(self).map(axum::body::Body::new)
+    }
+}

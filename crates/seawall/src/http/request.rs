@@ -1,0 +1,56 @@
+//! What clients and servers both read from a request.
+
+use std::borrow::Cow;
+
+use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
+use http::{HeaderMap, Method, Request};
+
+use crate::dependency::Target;
+use crate::policy::RequestLine;
+use crate::protocol::{Intent, Safety};
+use crate::{Options, grpc};
+
+/// The request's target and intent, and whether it is gRPC.
+#[inline]
+pub(super) fn inspect<B>(request: &Request<B>) -> (Target<'_>, Intent, bool) {
+    let (headers, path) = (request.headers(), request.uri().path());
+    let options = request.extensions().get::<Options>();
+    let mut key = options.map(Options::key).unwrap_or_default();
+    let mut intent = options.map(|options| options.intent.clone()).unwrap_or_default();
+
+    let line = key.operation.is_none().then(|| RequestLine { method: request.method(), path });
+    let is_grpc = request.method() == Method::POST
+        && headers.get(CONTENT_TYPE).is_some_and(|value| grpc::is_content_type(value.as_bytes()));
+    if is_grpc && key.operation.is_none() {
+        key.operation = grpc::method(path).map(Cow::Borrowed);
+    }
+    intent.safety = intent.safety.max(safety(request.method()));
+    intent.streaming |= headers.contains_key(UPGRADE) || accepts_events(headers);
+    (Target { key, line }, intent, is_grpc)
+}
+
+/// RFC 9110, section 9.2.
+#[inline]
+fn safety(method: &Method) -> Safety {
+    if method.is_safe() {
+        Safety::Read
+    } else if method.is_idempotent() {
+        Safety::Idempotent
+    } else {
+        Safety::Write
+    }
+}
+
+#[inline]
+fn accepts_events(headers: &HeaderMap) -> bool {
+    let mut accepted =
+        headers.get_all(ACCEPT).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    accepted.any(is_event_stream)
+}
+
+#[inline]
+pub(super) fn is_event_stream(media_type: &[u8]) -> bool {
+    const EVENT_STREAM: &[u8] = b"text/event-stream";
+    let start = media_type.trim_ascii_start().get(..EVENT_STREAM.len());
+    start.is_some_and(|start| start.eq_ignore_ascii_case(EVENT_STREAM))
+}

@@ -1,0 +1,90 @@
+//! What clients and servers both do with a response.
+
+use std::mem;
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{Extensions, Response};
+use seawall_core::Health;
+
+use super::body::{Role, Terms};
+use super::classifier::Classifier;
+use super::headers::degraded;
+use super::request::is_event_stream;
+use crate::dependency::Held;
+use crate::protocol::BodyTerms;
+use crate::scope::Cutoff;
+use crate::{Body, ErrorKind, Report, grpc};
+
+impl Report {
+    /// The report on the response that has these extensions.
+    ///
+    /// ```
+    /// # let response = http::Response::new(());
+    /// let report = seawall::Report::of(response.extensions());
+    /// if let Some(stop) = report.stop {
+    ///     println!("gave up after {} attempts: {stop}", report.attempts);
+    /// }
+    /// ```
+    #[must_use]
+    pub fn of(extensions: &Extensions) -> &Self {
+        // An uneventful call leaves none, which saves it three allocations.
+        extensions.get().unwrap_or(const { &Self::UNEVENTFUL })
+    }
+}
+
+/// Leaves the report on the response, keeping what an inner layer reported and this one did not.
+#[inline]
+pub(super) fn annotate(response: &mut Response<Body>, report: &Report) {
+    if *report == Report::UNEVENTFUL {
+        return;
+    }
+    if let Some(degraded) = &report.degraded {
+        degraded::write(response.headers_mut(), degraded);
+    }
+    let inner = Report::of(response.extensions());
+    let merged = Report {
+        stop: report.stop.or(inner.stop),
+        degraded: report.degraded.as_ref().or(inner.degraded.as_ref()).cloned(),
+        ..*report
+    };
+    response.extensions_mut().insert(merged);
+}
+
+pub(super) fn failure_kind(response: &Response<Body>) -> ErrorKind {
+    let code = grpc::status_code(response.headers());
+    code.map_or(ErrorKind::HttpStatus(response.status().as_u16()), ErrorKind::GrpcStatus)
+}
+
+/// Puts the body under the call's deadline, and gives it what the call still holds.
+#[inline]
+pub(super) fn watch(
+    response: &mut Response<Body>,
+    held: &mut Held,
+    terms: BodyTerms,
+    classifier: &Classifier,
+    role: Role,
+) {
+    if http_body::Body::is_end_stream(response.body()) {
+        return;
+    }
+    let is_stream = terms.streaming
+        || response
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|value| is_event_stream(value.as_bytes()));
+    let is_settled = response.body().is_in_memory();
+    // How a stream ends, hours on, says little of the dependency. gRPC's verdict is in its trailers.
+    if is_settled || is_stream && !classifier.grpc {
+        held.settle(Health::Success, Duration::ZERO);
+    }
+    let (cutoff, idle) = match terms.cutoff {
+        Some(cutoff) if !is_settled && !is_stream => (cutoff, Duration::MAX),
+        Some(_) if !is_settled => (Cutoff::NEVER, held.lane.settings().deadline.idle.or_max()),
+        _ => (Cutoff::NEVER, Duration::MAX),
+    };
+    if cutoff.is_set() || idle != Duration::MAX || !held.is_empty() {
+        let terms = Terms { cutoff, idle, classifier: classifier.clone(), role };
+        *response.body_mut() = mem::take(response.body_mut()).watched(held.hand_over(), terms);
+    }
+}

@@ -1,0 +1,133 @@
+//! A request set aside, to be rebuilt only if it is needed again.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::uri::{Parts, PathAndQuery};
+use http::{
+    Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, Version,
+};
+
+use super::ReplayBody;
+use super::body::SavedBody;
+use crate::Body;
+use crate::protocol::{Protocol, Replay, Upload};
+
+/// The most of a failed response's body that is kept while the call is retried.
+const MAX_SHELVED: usize = 64 * 1024;
+
+pub struct SavedRequest {
+    method: Method,
+    version: Version,
+    /// The URI's parts, then each header's name, value and sensitivity, all prefixed by their
+    /// lengths. One copy of the bytes costs half as much as cloning the map.
+    fields: Vec<u8>,
+    extensions: Extensions,
+    body: SavedBody,
+}
+
+impl<P, B> Replay<Request<B>> for P
+where
+    P: Protocol<Request<B>, Saved = SavedRequest, Response = Response<Body>> + Wire,
+    B: ReplayBody,
+{
+    #[inline]
+    fn save(request: &mut Request<B>, max_body: usize) -> (SavedRequest, Option<Arc<Upload>>) {
+        let saved = SavedRequest {
+            method: request.method().clone(),
+            version: request.version(),
+            fields: flatten(request.uri(), request.headers()),
+            extensions: request.extensions().clone(),
+            body: SavedBody::of(request.body_mut(), max_body),
+        };
+        let upload = saved.body.upload();
+        if let Some(upload) = &upload {
+            request.extensions_mut().insert(upload.clone());
+        }
+        (saved, upload)
+    }
+
+    fn is_whole(saved: &SavedRequest) -> bool {
+        saved.body.is_whole()
+    }
+
+    fn restore(saved: &SavedRequest) -> Option<Request<B>> {
+        let (uri, headers) = unflatten(&saved.fields)?;
+        let mut request = Request::new(B::from_body(saved.body.replay()));
+        *request.method_mut() = saved.method.clone();
+        *request.uri_mut() = uri;
+        *request.version_mut() = saved.version;
+        *request.headers_mut() = headers;
+        *request.extensions_mut() = saved.extensions.clone();
+        if let Some(upload) = saved.body.upload() {
+            request.extensions_mut().insert(upload);
+        }
+        Some(request)
+    }
+
+    fn poll_shelve(response: &mut Response<Body>, cx: &mut Context<'_>) -> Poll<()> {
+        let body = response.body_mut();
+        body.poll_buffer(MAX_SHELVED, cx).map(|()| body.drop_unbuffered())
+    }
+
+    fn stop_shelving(response: &mut Response<Body>) {
+        response.body_mut().drop_unbuffered();
+    }
+}
+
+/// The protocols whose requests are `http::Request`s.
+pub trait Wire {}
+
+impl Wire for super::Http {}
+impl Wire for super::Inbound {}
+
+#[inline]
+fn flatten(uri: &Uri, headers: &HeaderMap) -> Vec<u8> {
+    let mut fields = Vec::with_capacity(512);
+    let mut put = |field: &[u8]| {
+        fields.extend_from_slice(&field.len().to_ne_bytes());
+        fields.extend_from_slice(field);
+    };
+    put(uri.scheme_str().unwrap_or_default().as_bytes());
+    put(uri.authority().map_or("", |authority| authority.as_str()).as_bytes());
+    put(uri.path_and_query().map_or("", PathAndQuery::as_str).as_bytes());
+    for (name, value) in headers {
+        put(name.as_ref());
+        put(value.as_bytes());
+        put(&[u8::from(value.is_sensitive())]);
+    }
+    fields
+}
+
+fn unflatten(mut rest: &[u8]) -> Option<(Uri, HeaderMap)> {
+    let mut fields = std::iter::from_fn(|| {
+        let (length, tail) = rest.split_first_chunk()?;
+        let (field, tail) = tail.split_at_checked(usize::from_ne_bytes(*length))?;
+        rest = tail;
+        Some(field)
+    });
+    let mut uri = Parts::default();
+    uri.scheme = parse_part(fields.next()?)?;
+    uri.authority = parse_part(fields.next()?)?;
+    uri.path_and_query = parse_part(fields.next()?)?;
+
+    let mut headers = HeaderMap::new();
+    while let Some(name) = fields.next() {
+        let mut value = HeaderValue::from_bytes(fields.next()?).ok()?;
+        value.set_sensitive(fields.next()? == [1]);
+        headers.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
+    }
+    Some((Uri::from_parts(uri).ok()?, headers))
+}
+
+/// `Some(None)` for a part that the URI does not have.
+fn parse_part<'a, T: TryFrom<&'a [u8]>>(field: &'a [u8]) -> Option<Option<T>> {
+    if field.is_empty() { Some(None) } else { T::try_from(field).ok().map(Some) }
+}
+
+impl fmt::Debug for SavedRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SavedRequest").field("method", &self.method).finish_non_exhaustive()
+    }
+}

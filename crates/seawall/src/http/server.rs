@@ -1,0 +1,218 @@
+//! The protocol of HTTP and gRPC servers.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use seawall_core::{Health, Verdict};
+
+use super::body::Role;
+use super::classifier::Classifier;
+use super::headers::{deadline, retry};
+use super::saved::SavedRequest;
+use super::{render, request, response};
+use crate::dependency::{Held, Target};
+use crate::policy::Effective;
+use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Sealed};
+use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, grpc};
+
+/// tonic runs its own timer on `grpc-timeout` and reports it as CANCELLED. Ours is set a tick
+/// earlier, so that the caller gets DEADLINE_EXCEEDED.
+const HEAD_START: Duration = Duration::from_millis(2);
+
+type Render = dyn Fn(&Error, Response<Body>) -> Response<Body> + Send + Sync;
+
+/// The protocol of HTTP and gRPC servers. Its layers never fail: every error becomes a response.
+///
+/// | Error | HTTP | gRPC |
+/// |---|---|---|
+/// | Full bulkhead | 503 with `Retry-After` | `RESOURCE_EXHAUSTED` |
+/// | Open circuit | 503 with `Retry-After` | `UNAVAILABLE` |
+/// | Deadline | 504 | `DEADLINE_EXCEEDED` |
+/// | Failed dependency | 502 | `UNAVAILABLE` |
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Inbound {
+    classifier: Classifier,
+    render: Option<Arc<Render>>,
+}
+
+impl Inbound {
+    /// The protocol with the built-in verdicts and responses.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Changes or replaces the HTTP response to an error, including one that a handler returned.
+    /// gRPC callers always get a status.
+    ///
+    /// ```
+    /// use seawall::http::Inbound;
+    /// use seawall::{ErrorKind, Seawall};
+    ///
+    /// let layer = Seawall::default().server_with(Inbound::new().render(|error, mut response| {
+    ///     if error.kind() == ErrorKind::BulkheadFull {
+    ///         *response.status_mut() = http::StatusCode::TOO_MANY_REQUESTS;
+    ///     }
+    ///     response
+    /// }));
+    /// ```
+    pub fn render(
+        self,
+        render: impl Fn(&Error, Response<Body>) -> Response<Body> + Send + Sync + 'static,
+    ) -> Self {
+        Self { render: Some(Arc::new(render)), ..self }
+    }
+
+    /// Classifies the handler's responses for a circuit or a fallback, given the built-in verdict
+    /// to keep or replace.
+    pub fn classify(
+        mut self,
+        verdict: impl Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier.user_rules().response = Some(Arc::new(verdict));
+        self
+    }
+
+    /// Puts a response that stands for an error into the caller's language.
+    #[cold]
+    fn translate(&self, mut response: Response<Body>) -> Response<Body> {
+        let Some(error) = render::error_behind(&response).cloned() else { return response };
+        if self.classifier.grpc {
+            response = grpc::refusal(&error);
+        } else if let Some(render) = &self.render {
+            response = render(&error, response);
+        }
+        render::remember(&mut response, error);
+        response
+    }
+
+    /// Tells the caller that retries were spent further down, unless the handler said otherwise.
+    #[cold]
+    fn forbid_retry(&self, response: &mut Response<Body>) {
+        if self.classifier.grpc && grpc::status_code(response.headers()).is_some() {
+            grpc::forbid_retry(response.headers_mut());
+        } else if response.status().is_server_error()
+            && !response.headers().contains_key(&retry::SHOULD_RETRY)
+        {
+            let _ = response
+                .headers_mut()
+                .try_insert(&retry::SHOULD_RETRY, HeaderValue::from_static("false"));
+        }
+    }
+
+    #[inline]
+    fn respond(&self, mut response: Response<Body>, verdict: &Verdict) -> Response<Body> {
+        if !verdict.is_final_answer() {
+            response = self.translate(response);
+            if verdict.spent {
+                self.forbid_retry(&mut response);
+            }
+        }
+        response
+    }
+}
+
+impl<B> Protocol<Request<B>> for Inbound {
+    type Response = Response<Body>;
+    type Output = Response<Body>;
+    type Error = Infallible;
+    type Saved = SavedRequest;
+
+    #[inline]
+    fn inspect<'r>(&mut self, request: &'r Request<B>) -> (Target<'r>, Intent) {
+        let (mut target, mut intent, is_grpc) = request::inspect(request);
+        self.classifier.grpc = is_grpc;
+        intent.inbound = true;
+        target.key.operation =
+            target.key.operation.or_else(|| matched_path(request).map(Into::into));
+        (target, intent)
+    }
+
+    #[inline]
+    fn requested_timeout(&self, request: &Request<B>, effective: &Effective) -> Option<Duration> {
+        let timeout = deadline::read_inbound(request.headers(), effective)?;
+        Some(if self.classifier.grpc { timeout - HEAD_START.min(timeout / 2) } else { timeout })
+    }
+
+    #[inline]
+    fn judge(&self, response: &Response<Body>) -> Verdict {
+        match render::error_behind(response) {
+            Some(error) => error.verdict(),
+            None => self.classifier.response(response.status(), response.headers()),
+        }
+    }
+
+    fn judge_error(&self, error: BoxError) -> Error {
+        self.classifier.error(error).for_whole_service()
+    }
+
+    fn failure_kind(&self, response: &Response<Body>) -> ErrorKind {
+        render::error_behind(response).map_or_else(|| response::failure_kind(response), Error::kind)
+    }
+
+    #[inline]
+    fn watch(&self, response: &mut Response<Body>, held: &mut Held, terms: BodyTerms) {
+        response::watch(response, held, terms, &self.classifier, Role::Server);
+    }
+
+    #[inline]
+    fn deliver(
+        &self,
+        mut response: Response<Body>,
+        report: &Report,
+        verdict: &Verdict,
+    ) -> Response<Body> {
+        if report.degraded.is_some() {
+            response::annotate(&mut response, report);
+        }
+        self.respond(response, verdict)
+    }
+
+    fn deliver_error(&self, error: Error) -> Result<Response<Body>, Infallible> {
+        let verdict = error.verdict().with_health(Health::Failure);
+        Ok(self.respond(render::problem(error), &verdict))
+    }
+}
+
+impl<B, ResBody> Receive<Request<B>, Response<ResBody>> for Inbound
+where
+    ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    #[inline]
+    fn receive(response: Response<ResBody>) -> Response<Body> {
+        response.map(Body::new)
+    }
+}
+
+impl Markable for Inbound {
+    type Marked = Self;
+
+    fn marked(self) -> Self {
+        self
+    }
+}
+
+impl Sealed for Inbound {
+    fn default_settings() -> Settings {
+        Settings::server()
+    }
+}
+
+impl fmt::Debug for Inbound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inbound").field("classifier", &self.classifier).finish_non_exhaustive()
+    }
+}
+
+#[cfg(feature = "axum")]
+fn matched_path<B>(request: &Request<B>) -> Option<&str> {
+    request.extensions().get().map(axum::extract::MatchedPath::as_str)
+}
+
+#[cfg(not(feature = "axum"))]
+fn matched_path<B>(_: &Request<B>) -> Option<&str> {
+    None
+}

@@ -1,0 +1,42 @@
+//! What may be done with a request.
+
+use std::time::Duration;
+
+/// How safe a request is to repeat, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Safety {
+    #[default]
+    Write,
+    /// A write that this dependency, though perhaps no other, recognises by its key.
+    Keyed,
+    Idempotent,
+    Read,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Intent {
+    pub(crate) safety: Safety,
+    /// The caller gave an idempotency key.
+    pub(crate) has_key: bool,
+    pub(crate) streaming: bool,
+    /// The request is being served, not sent.
+    pub(crate) inbound: bool,
+    /// A fixed value may stand in for the response even if this is no read.
+    pub(crate) accepts_any_value: bool,
+    pub(crate) overrides: Option<Box<Overrides>>,
+}
+
+/// Settings that one request replaces.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Overrides {
+    pub(crate) total: Option<Duration>,
+    pub(crate) attempt: Option<Duration>,
+    pub(crate) attempts: Option<u32>,
+}
+
+impl Intent {
+    #[inline]
+    pub(crate) fn overridden<T>(&self, field: impl FnOnce(&Overrides) -> Option<T>) -> Option<T> {
+        self.overrides.as_deref().and_then(field)
+    }
+}

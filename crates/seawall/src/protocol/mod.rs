@@ -1,0 +1,161 @@
+//! All that the layers know of a request or a response.
+
+mod custom;
+mod intent;
+pub(crate) mod transport;
+mod upload;
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use seawall_core::Verdict;
+
+pub use self::custom::Custom;
+pub(crate) use self::intent::{Intent, Overrides, Safety};
+pub(crate) use self::upload::Upload;
+use crate::dependency::{Held, Target};
+use crate::policy::Effective;
+use crate::scope::Cutoff;
+use crate::{BoxError, Error, ErrorKind, Report, Settings, SettingsError};
+
+/// How the layers read requests of type `Req` and their responses.
+///
+/// The protocols are [`Http`](crate::http::Http) for HTTP and gRPC clients,
+/// [`Inbound`](crate::http::Inbound) for their servers, and [`Custom`] for anything else. Each
+/// call works on its own clone, in which a protocol may note what it saw in the request.
+pub trait Protocol<Req>: Clone + Sealed {
+    /// A response, as the layers handle it.
+    type Response;
+    /// What the caller gets on success.
+    type Output;
+    /// What the caller gets on failure.
+    type Error;
+    /// A request that was set aside to be sent again.
+    #[doc(hidden)]
+    type Saved;
+
+    /// Whose state the request falls under, and what may be done with it.
+    #[doc(hidden)]
+    fn inspect<'r>(&mut self, request: &'r Req) -> (Target<'r>, Intent);
+
+    /// The progress of a streaming body that an outer layer is recording.
+    #[doc(hidden)]
+    fn upload(&self, _request: &Req) -> Option<Arc<Upload>> {
+        None
+    }
+
+    /// Makes sure that the request carries an idempotency key. `false` if it has no place for one.
+    #[doc(hidden)]
+    fn attach_key(&self, _request: &mut Req) -> Result<bool, SettingsError> {
+        Ok(false)
+    }
+
+    /// The timeout that the request itself carries.
+    #[doc(hidden)]
+    fn requested_timeout(&self, _request: &Req, _effective: &Effective) -> Option<Duration> {
+        None
+    }
+
+    /// Writes what the dependency should know of this attempt. `false` if too little time is
+    /// left to say.
+    #[doc(hidden)]
+    fn stamp(&self, _request: &mut Req, _stamp: Stamp<'_>) -> bool {
+        true
+    }
+
+    #[doc(hidden)]
+    fn judge(&self, response: &Self::Response) -> Verdict;
+
+    #[doc(hidden)]
+    fn judge_error(&self, error: BoxError) -> Error;
+
+    /// Names the failure of a response.
+    #[doc(hidden)]
+    fn failure_kind(&self, response: &Self::Response) -> ErrorKind;
+
+    /// The report that an inner layer left on the response.
+    #[doc(hidden)]
+    fn report<'r>(&self, _response: &'r Self::Response) -> Option<&'r Report> {
+        None
+    }
+
+    /// Hands the response's body what must last until it ends.
+    #[doc(hidden)]
+    fn watch(&self, _response: &mut Self::Response, _held: &mut Held, _terms: BodyTerms) {}
+
+    #[doc(hidden)]
+    fn deliver(&self, response: Self::Response, report: &Report, verdict: &Verdict)
+    -> Self::Output;
+
+    #[doc(hidden)]
+    fn deliver_error(&self, error: Error) -> Result<Self::Output, Self::Error>;
+}
+
+/// A [`Protocol`] that accepts `Res` from an inner service.
+pub trait Receive<Req, Res>: Protocol<Req> {
+    #[doc(hidden)]
+    fn receive(response: Res) -> Self::Response;
+}
+
+/// A [`Protocol`] that can send a `Req` again, as retries and fallbacks need.
+pub trait Replay<Req>: Protocol<Req> {
+    /// Sets a copy aside, recording at most `max_body` bytes of a stream.
+    #[doc(hidden)]
+    fn save(request: &mut Req, max_body: usize) -> (Self::Saved, Option<Arc<Upload>>);
+
+    /// Whether a restored request would be whole.
+    #[doc(hidden)]
+    fn is_whole(_saved: &Self::Saved) -> bool {
+        true
+    }
+
+    /// The request again. Whatever is missing from it fails when read.
+    #[doc(hidden)]
+    fn restore(saved: &Self::Saved) -> Option<Req>;
+
+    /// Moves a failed response into memory, so that it can be kept without its connection.
+    #[doc(hidden)]
+    fn poll_shelve(_response: &mut Self::Response, _cx: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Lets go of whatever has not been shelved.
+    #[doc(hidden)]
+    fn stop_shelving(_response: &mut Self::Response) {}
+}
+
+/// A [`Protocol`] with a form whose results can say that they are degraded.
+pub trait Markable {
+    /// That form.
+    type Marked;
+
+    #[doc(hidden)]
+    fn marked(self) -> Self::Marked;
+}
+
+/// Keeps the set of protocols closed, so that the traits can grow.
+pub trait Sealed {
+    /// What a layer that stands alone starts from.
+    fn default_settings() -> Settings {
+        Settings::default()
+    }
+}
+
+/// What an attempt tells the dependency.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp<'a> {
+    /// The time left, unless there is no deadline or the response is a stream.
+    pub(crate) remaining: Option<Duration>,
+    /// How to write that, if this is a deadline layer. Other layers refresh what they find.
+    pub(crate) effective: Option<&'a Effective>,
+    pub(crate) previous_attempts: u32,
+}
+
+/// The limits on a response body.
+#[derive(Clone, Copy, Debug)]
+pub struct BodyTerms {
+    /// When a body that is not a stream must have ended. `None` if this is no deadline layer.
+    pub(crate) cutoff: Option<Cutoff>,
+    pub(crate) streaming: bool,
+}
