@@ -38,6 +38,9 @@ mod error;
 mod error_kind;
 mod event;
 mod fallback;
+pub mod fault;
+#[cfg(feature = "file")]
+pub mod file;
 mod grpc;
 pub mod http;
 mod options;
@@ -67,6 +70,7 @@ pub use self::http::body::Body;
 pub use self::options::Options;
 pub use self::policy::Policy;
 pub use self::protocol::Custom;
+pub use self::random::seed_jitter;
 pub use self::report::{Degraded, Report, Reported};
 pub use self::retry::{Retry, RetryLayer};
 pub use self::stack::{Client, ClientLayer, Operation, Server, ServerLayer};
@@ -76,7 +80,8 @@ pub use self::wall::Seawall;
 pub mod settings {
     pub use seawall_core::settings::{
         Backoff, BudgetSettings, BulkheadSettings, CircuitSettings, DeadlineSettings,
-        FallbackSettings, HeaderFormat, Jitter, Limit, RetrySettings, Window,
+        FallbackSettings, HeaderFormat, HedgeSettings, Jitter, Limit, PaceSettings, Priority, Rate,
+        RetrySettings, Window,
     };
 }
 

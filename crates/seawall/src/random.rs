@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use rand::RngExt;
 use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 thread_local! {
     // Kept per thread, not per service, so that clones of a service never share a sequence.
@@ -13,4 +13,9 @@ thread_local! {
 /// Uniform in `[0, 1)`.
 pub(crate) fn unit() -> f64 {
     JITTER.with_borrow_mut(RngExt::random)
+}
+
+/// Makes all jitter on this thread repeatable, for a test or a simulation on a single thread.
+pub fn seed_jitter(seed: u64) {
+    JITTER.set(SmallRng::seed_from_u64(seed));
 }

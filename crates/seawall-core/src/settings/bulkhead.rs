@@ -15,11 +15,27 @@ pub struct BulkheadSettings {
     pub limit: Option<Limit<u32>>,
     /// The most calls waiting for a slot. With 0, a call that finds none is refused at once.
     pub queue: u32,
+    /// Tightens the limit when queueing makes calls miss their deadlines, and lets go afterwards.
+    pub adaptive: bool,
+    /// Which calls get a slot first, and which are turned away first.
+    pub priority: Priority,
+}
+
+/// Which calls a bulkhead favours when it cannot take them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    /// Served last, and turned away first.
+    Sheddable,
+    /// Between the two.
+    #[default]
+    Normal,
+    /// Served first, and turned away last.
+    Critical,
 }
 
 impl Default for BulkheadSettings {
     fn default() -> Self {
-        Self { limit: None, queue: 100_000 }
+        Self { limit: None, queue: 100_000, adaptive: true, priority: Priority::Normal }
     }
 }
 

@@ -5,16 +5,20 @@ mod circuit;
 mod deadline;
 mod error;
 mod fallback;
+mod hedge;
 mod limit;
+mod pace;
 mod retry;
 
-pub use self::bulkhead::BulkheadSettings;
+pub use self::bulkhead::{BulkheadSettings, Priority};
 pub use self::circuit::{CircuitSettings, Window};
 pub use self::deadline::{DeadlineSettings, HeaderFormat};
 pub use self::error::SettingsError;
 use self::error::{require, require_count};
 pub use self::fallback::FallbackSettings;
+pub use self::hedge::HedgeSettings;
 pub use self::limit::Limit;
+pub use self::pace::{PaceSettings, Rate};
 pub use self::retry::{Backoff, BudgetSettings, Jitter, RetrySettings};
 
 /// The settings in force for a dependency, a server, or one of their operations.
@@ -29,8 +33,15 @@ pub struct Settings {
     pub circuit: CircuitSettings,
     /// How many calls may be in flight.
     pub bulkhead: BulkheadSettings,
-    /// How long fallbacks may take.
+    /// How long fallbacks may take, and whether stale copies are kept.
     pub fallback: FallbackSettings,
+    /// When a slow read is sent twice.
+    pub hedge: HedgeSettings,
+    /// How fast calls may start.
+    pub pace: PaceSettings,
+    /// Reads a response of up to this many bytes whole before returning it, so that a failure in
+    /// its body is retried too. A longer one streams on from there.
+    pub buffer_response: Option<usize>,
     /// Responses are long-lived: deadlines cover only the head, and `deadline.idle` bounds each
     /// gap in the body.
     pub streaming: bool,
@@ -45,6 +56,12 @@ pub struct Settings {
     pub route: Option<String>,
     /// The most keys (origin, operation and partition) whose state is kept for a dependency.
     pub max_keys: u32,
+    /// Circuits, bulkheads and pacing report what they would refuse or hold back, and let it pass.
+    pub observe_only: bool,
+    /// The service is not ready while this dependency is down.
+    pub critical: bool,
+    /// Who answers for it. It is shown, and changes nothing.
+    pub owner: Option<String>,
 }
 
 /// What a group of settings applies to.
@@ -65,12 +82,18 @@ impl Default for Settings {
             circuit: CircuitSettings::default(),
             bulkhead: BulkheadSettings::default(),
             fallback: FallbackSettings::default(),
+            hedge: HedgeSettings::default(),
+            pace: PaceSettings::default(),
+            buffer_response: None,
             streaming: false,
             idempotency_keys: false,
             read_only: false,
             idempotent: false,
             route: None,
             max_keys: 10_000,
+            observe_only: false,
+            critical: false,
+            owner: None,
         }
     }
 }
@@ -96,10 +119,14 @@ impl Settings {
         self.circuit.validate()?;
         self.bulkhead.validate()?;
         self.fallback.validate()?;
+        self.hedge.validate()?;
+        self.pace.validate()?;
+        require(self.buffer_response != Some(0), "buffer_response", "must be above zero")?;
         require_count("max_keys", self.max_keys, 1..=1_000_000)?;
         let operation_only = [
             ("read_only", self.read_only),
             ("idempotent", self.idempotent),
+            ("fallback.public", self.fallback.public),
             ("route", self.route.is_some()),
         ];
         operation_only.into_iter().try_for_each(|(field, is_set)| {
