@@ -2,3 +2,10 @@
 
 pub mod echo;
 pub mod loopback;
+
+/// Compiles every example in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod manual {
+    include!(concat!(env!("OUT_DIR"), "/pages.rs"));
+}
