@@ -1,8 +1,9 @@
 //! The tokens that keep retries a small share of a dependency's traffic.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::settings::BudgetSettings;
+use crate::sync::AtomicU64;
 
 /// Tokens are counted in millionths, so that fractions add up exactly.
 const TOKEN: u64 = 1_000_000;

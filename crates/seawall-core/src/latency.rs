@@ -30,10 +30,14 @@ impl UsualLatency {
         }
     }
 
+    /// The estimate. `None` until a call has succeeded.
+    pub fn get(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.0.load(Relaxed))).filter(|usual| !usual.is_zero())
+    }
+
     /// The time after which a call is well past the usual. `None` until one has succeeded.
     pub fn well_past(&self) -> Option<Duration> {
-        let usual = self.0.load(Relaxed);
-        (usual > 0).then(|| Duration::from_nanos(usual).saturating_mul(WELL_PAST))
+        self.get().map(|usual| usual.saturating_mul(WELL_PAST))
     }
 }
 

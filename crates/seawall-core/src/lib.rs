@@ -4,13 +4,17 @@
 //! Nothing here knows of a runtime or a protocol. Time and randomness are arguments, so each
 //! rule can be tested on its own. Applications use the `seawall` crate instead.
 
+pub mod adaptive;
 pub mod backoff;
 pub mod budget;
 pub mod circuit;
+pub mod hedge;
 pub mod latency;
 pub mod limiter;
+pub mod pace;
 pub mod retry;
 pub mod settings;
+mod sync;
 mod time;
 mod verdict;
 

@@ -1,16 +1,16 @@
 //! A bound on calls in flight, with a bounded queue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::task::{Poll, Waker};
 
-use parking_lot::Mutex;
+use crate::settings::Priority;
+use crate::sync::{AtomicU32, AtomicU64, Mutex};
 
 /// One waiter, in the upper half of [`Limiter::counts`].
 const WAITER: u64 = 1 << 32;
 
-/// Hands out slots, first come, first served.
+/// Hands out slots by priority, and within one first come, first served.
 ///
 /// While nobody waits, taking and returning a slot are one atomic operation each.
 #[derive(Debug)]
@@ -18,56 +18,85 @@ pub struct Limiter {
     /// Slots taken in the lower half and waiters in the upper. With both in one word, a slot
     /// cannot be returned unseen while a caller joins the queue.
     counts: AtomicU64,
+    /// The lesser of the queue's `configured` and `tightened`.
     limit: AtomicU32,
     queue: Mutex<Queue>,
 }
 
 #[derive(Debug, Default)]
 struct Queue {
-    next_ticket: u64,
-    /// A ticket that is missing from here has been granted a slot.
-    waiting: BTreeMap<u64, Waker>,
+    configured: u32,
+    tightened: Option<u32>,
+    newest_first: bool,
+    next_number: u64,
+    /// A ticket that is in neither of these has been granted a slot.
+    waiting: BTreeMap<Place, Waker>,
+    displaced: BTreeSet<Place>,
 }
+
+type Place = (Priority, u64);
 
 /// A place in the queue. Pass it to [`Limiter::poll`] until that is ready, or to
 /// [`Limiter::leave`].
 #[derive(Debug)]
 #[must_use]
-pub struct Ticket(u64);
-
-/// The answer to a request for a slot.
-#[derive(Debug)]
-#[must_use]
-pub enum Entry {
-    /// The caller holds a slot, and must [release](Limiter::release) it.
-    Admitted,
-    /// The caller is in the queue.
-    Queued(Ticket),
-    /// The slots and the queue are both full.
-    Full,
-}
+pub struct Ticket(Place);
 
 impl Limiter {
     /// A limiter with `limit` slots.
     #[must_use]
     pub fn new(limit: u32) -> Self {
-        Self { counts: AtomicU64::new(0), limit: AtomicU32::new(limit), queue: Mutex::default() }
+        Self {
+            counts: AtomicU64::new(0),
+            limit: AtomicU32::new(limit),
+            queue: Mutex::new(Queue { configured: limit, ..Queue::default() }),
+        }
     }
 
-    /// Takes a slot, or joins the queue if fewer than `max_queue` are waiting.
+    /// Takes a slot if one is free, and returns how many are then taken. The caller must
+    /// [release](Self::release) it.
     #[inline]
-    pub fn enter(&self, max_queue: u32, waker: &Waker) -> Entry {
-        if self.try_take() { Entry::Admitted } else { self.join_queue(max_queue, waker) }
+    pub fn try_take(&self) -> Option<u32> {
+        let limit = u64::from(self.limit());
+        // Any waiter makes `counts` exceed every limit, so a newcomer cannot jump the queue.
+        let take = |counts| (counts < limit).then_some(counts + 1);
+        self.counts.fetch_update(AcqRel, Acquire, take).ok().map(|before| before as u32 + 1)
     }
 
-    /// Ready once the ticket has become a slot.
-    pub fn poll(&self, ticket: &Ticket, waker: &Waker) -> Poll<()> {
-        match self.queue.lock().waiting.get_mut(&ticket.0) {
+    /// Takes a slot even beyond the limit.
+    pub fn take_anyway(&self) -> u32 {
+        self.counts.fetch_add(1, AcqRel) as u32 + 1
+    }
+
+    /// Joins the queue. If `max_queue` are waiting, it takes the place of one that would be served
+    /// after it, and is `None` if there is none.
+    pub fn join(&self, priority: Priority, max_queue: u32, waker: &Waker) -> Option<Ticket> {
+        let mut queue = self.queue.lock();
+        let displaced = if self.queued() >= max_queue {
+            Some(queue.displace_for(priority)?)
+        } else {
+            self.counts.fetch_add(WAITER, AcqRel);
+            None
+        };
+        let place = (priority, queue.next_number);
+        queue.next_number += 1;
+        queue.waiting.insert(place, waker.clone());
+        drop(queue);
+        displaced.into_iter().for_each(Waker::wake);
+        // A slot may have come free between the failed take and the count above.
+        self.grant();
+        Some(Ticket(place))
+    }
+
+    /// Ready once the ticket is used up: `true` if it became a slot, `false` if it was displaced.
+    pub fn poll(&self, ticket: &Ticket, waker: &Waker) -> Poll<bool> {
+        let mut queue = self.queue.lock();
+        match queue.waiting.get_mut(&ticket.0) {
             Some(registered) => {
                 registered.clone_from(waker);
                 Poll::Pending
             }
-            None => Poll::Ready(()),
+            None => Poll::Ready(!queue.displaced.remove(&ticket.0)),
         }
     }
 
@@ -77,9 +106,13 @@ impl Limiter {
         let waker = queue.waiting.remove(&ticket.0);
         if waker.is_some() {
             self.counts.fetch_sub(WAITER, AcqRel);
+            // The queue is longer than its callers can wait, so its head is the least likely to
+            // finish in time.
+            queue.newest_first = queue.tightened.is_some() && !queue.waiting.is_empty();
         }
+        let holds_slot = waker.is_none() && !queue.displaced.remove(&ticket.0);
         drop(queue);
-        if waker.is_none() {
+        if holds_slot {
             self.release();
         }
     }
@@ -94,11 +127,20 @@ impl Limiter {
 
     /// Changes the number of slots. Calls in flight keep theirs.
     pub fn resize(&self, limit: u32) {
-        self.limit.store(limit, Relaxed);
-        self.grant();
+        self.set_limit(|queue| queue.configured = limit);
+    }
+
+    /// Holds the number of slots to at most `limit`, or stops doing so. While it does, the newest
+    /// waiter is served first from when one gives up until the queue is empty.
+    pub fn tighten(&self, limit: Option<u32>) {
+        self.set_limit(|queue| {
+            queue.tightened = limit;
+            queue.newest_first &= limit.is_some();
+        });
     }
 
     /// The number of slots.
+    #[inline]
     pub fn limit(&self) -> u32 {
         self.limit.load(Relaxed)
     }
@@ -113,29 +155,12 @@ impl Limiter {
         (self.counts.load(Acquire) / WAITER) as u32
     }
 
-    /// Any waiter makes `counts` exceed every limit, so a newcomer cannot jump the queue.
-    #[inline]
-    fn try_take(&self) -> bool {
-        let limit = u64::from(self.limit());
-        self.counts
-            .fetch_update(AcqRel, Acquire, |counts| (counts < limit).then_some(counts + 1))
-            .is_ok()
-    }
-
-    #[cold]
-    fn join_queue(&self, max_queue: u32, waker: &Waker) -> Entry {
+    fn set_limit(&self, change: impl FnOnce(&mut Queue)) {
         let mut queue = self.queue.lock();
-        if self.queued() >= max_queue {
-            return Entry::Full;
-        }
-        let ticket = queue.next_ticket;
-        queue.next_ticket += 1;
-        queue.waiting.insert(ticket, waker.clone());
-        self.counts.fetch_add(WAITER, AcqRel);
+        change(&mut queue);
+        self.limit.store(queue.configured.min(queue.tightened.unwrap_or(u32::MAX)), Relaxed);
         drop(queue);
-        // A slot may have come free between the failed take and the count above.
         self.grant();
-        Entry::Queued(Ticket(ticket))
     }
 
     /// Turns waiters into holders while slots are free, waking each with the lock released.
@@ -146,10 +171,37 @@ impl Limiter {
             if self.in_flight() >= self.limit() {
                 return;
             }
-            let Some((_, waker)) = queue.waiting.pop_first() else { return };
+            let Some(waker) = queue.pop_next() else { return };
             self.counts.fetch_sub(WAITER - 1, AcqRel);
             drop(queue);
             waker.wake();
         }
+    }
+}
+
+impl Queue {
+    /// The oldest or the newest waiter of a priority.
+    fn end_of(&self, priority: Priority, newest: bool) -> Option<Place> {
+        let mut places = self.waiting.range((priority, 0)..=(priority, u64::MAX));
+        if newest { places.next_back() } else { places.next() }.map(|(place, _)| *place)
+    }
+
+    fn pop_next(&mut self) -> Option<Waker> {
+        let (&(highest, _), _) = self.waiting.last_key_value()?;
+        let waker = self.waiting.remove(&self.end_of(highest, self.newest_first)?);
+        self.newest_first &= !self.waiting.is_empty();
+        waker
+    }
+
+    /// Removes the waiter that would be served last, if that is after a newcomer of `priority`.
+    fn displace_for(&mut self, priority: Priority) -> Option<Waker> {
+        let (&(lowest, _), _) = self.waiting.first_key_value()?;
+        self.newest_first = self.tightened.is_some();
+        if lowest > priority || lowest == priority && !self.newest_first {
+            return None;
+        }
+        let place = self.end_of(lowest, !self.newest_first)?;
+        self.displaced.insert(place);
+        self.waiting.remove(&place)
     }
 }

@@ -80,6 +80,8 @@ pub struct Failed {
     pub replayable: bool,
     /// The circuit would refuse the next attempt.
     pub circuit_open: bool,
+    /// A hedge was about to be sent anyway, so there is no backoff.
+    pub hedge_was_due: bool,
     /// The time left until the deadline.
     pub remaining: Duration,
     /// The wait before that attempt.
@@ -135,7 +137,11 @@ impl Failed {
         if self.verdict.throttled && self.verdict.hint.is_none() {
             backoff.base = backoff.base.max(THROTTLED_BASE);
         }
-        let delay = backoff.delay(self.attempts, self.previous_wait, random);
+        let delay = if self.hedge_was_due && !self.verdict.throttled {
+            Duration::ZERO
+        } else {
+            backoff.delay(self.attempts, self.previous_wait, random)
+        };
         let hint = self.verdict.hint.unwrap_or_default();
         // The spread must not be what makes a wait miss the deadline.
         let spread = scale(hint, HINT_SPREAD).min(self.remaining.saturating_sub(hint) / 2);

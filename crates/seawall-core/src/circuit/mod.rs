@@ -56,6 +56,15 @@ pub struct Transition {
     pub sequence: u64,
 }
 
+/// A time during which a circuit is not closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outage {
+    /// When it began.
+    pub since: Time,
+    /// The latest failure. A quarantine needs none to hold, and has [`Time::NEVER`].
+    pub confirmed: Time,
+}
+
 /// Leave for one call. Its result counts only in the generation that issued it.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
@@ -133,7 +142,7 @@ enum Phase {
     #[default]
     Closed,
     Tripped(Box<Recovery>),
-    Quarantined,
+    Quarantined(Time),
 }
 
 impl Circuit {
@@ -144,7 +153,7 @@ impl Circuit {
             Phase::Closed => State::Closed,
             Phase::Tripped(recovery) if recovery.is_probing() => State::HalfOpen,
             Phase::Tripped(_) => State::Open,
-            Phase::Quarantined => State::Quarantined,
+            Phase::Quarantined(_) => State::Quarantined,
         }
     }
 
@@ -154,13 +163,20 @@ impl Circuit {
         self.generation
     }
 
-    /// When it tripped, unless it has closed since.
+    /// How long it has been open, unless it is closed.
     #[must_use]
-    pub fn tripped_at(&self) -> Option<Time> {
+    pub fn outage(&self) -> Option<Outage> {
         match &self.phase {
-            Phase::Tripped(recovery) => Some(recovery.since()),
-            Phase::Closed | Phase::Quarantined => None,
+            Phase::Closed => None,
+            Phase::Tripped(recovery) => Some(recovery.outage()),
+            Phase::Quarantined(since) => Some(Outage { since: *since, confirmed: Time::NEVER }),
         }
+    }
+
+    /// Whether it is closed, and failures are no more than occasional.
+    #[must_use]
+    pub fn is_calm(&self) -> bool {
+        matches!(self.phase, Phase::Closed) && self.trip.is_calm()
     }
 
     /// Whether it is closed and remembers no failure, so that a success changes nothing unless a
@@ -186,7 +202,7 @@ impl Circuit {
         self.step(|circuit| match &mut circuit.phase {
             Phase::Closed => Admission::Granted(Permit::ordinary(circuit.generation)),
             Phase::Tripped(recovery) => recovery.admit(circuit.generation, moment),
-            Phase::Quarantined => Admission::Refused { retry_after: None },
+            Phase::Quarantined(_) => Admission::Refused { retry_after: None },
         })
     }
 
@@ -218,13 +234,14 @@ impl Circuit {
                 let probing = recovery.settle(probe, sample, moment);
                 circuit.follow(probing);
             }
-            (Phase::Tripped(_) | Phase::Quarantined, _) => {}
+            (Phase::Tripped(_) | Phase::Quarantined(_), _) => {}
         });
     }
 
     /// Holds it open until [`Circuit::reset`].
-    pub fn quarantine(&mut self) {
-        self.step(|circuit| circuit.enter(Phase::Quarantined));
+    pub fn quarantine(&mut self, now: Time) {
+        let since = self.outage().map_or(now, |outage| outage.since);
+        self.step(|circuit| circuit.enter(Phase::Quarantined(since)));
     }
 
     /// Closes it and forgets its history.

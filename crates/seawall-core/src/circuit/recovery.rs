@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use super::{Admission, Moment, Permit, Sample};
+use super::{Admission, Moment, Outage, Permit, Sample};
 use crate::time::scale;
 use crate::{Health, Time};
 
@@ -69,8 +69,8 @@ impl Recovery {
         }
     }
 
-    pub(super) fn since(&self) -> Time {
-        self.since
+    pub(super) fn outage(&self) -> Outage {
+        Outage { since: self.since, confirmed: self.last_failure }
     }
 
     pub(super) fn is_probing(&self) -> bool {

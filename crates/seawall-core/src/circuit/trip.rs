@@ -16,6 +16,9 @@ const MEMORY: f64 = 1.0 - 1.0 / 32.0;
 /// A rate below this is forgotten, which lets healthy calls skip the circuit's lock.
 const NEGLIGIBLE_RATE: f64 = 0.01;
 
+/// From this rate, a key is in trouble even while its circuit is closed.
+const TROUBLING_RATE: f64 = 0.1;
+
 /// The failures that a closed circuit remembers.
 #[derive(Debug, Default)]
 pub(super) struct Trip {
@@ -31,6 +34,10 @@ pub(super) struct Trip {
 impl Trip {
     pub(super) fn is_clean(&self) -> bool {
         self.run == 0 && self.rate == 0.0
+    }
+
+    pub(super) fn is_calm(&self) -> bool {
+        self.run < 2 && self.rate < TROUBLING_RATE
     }
 
     /// Forgets the run and the window. The rate stays, as an outage is no part of it.

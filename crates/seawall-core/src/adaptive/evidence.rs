@@ -1,0 +1,137 @@
+//! Tells a dependency that is queueing from one that is merely slow.
+//!
+//! Behind a queue, a call's latency is in proportion to the calls that were ahead of it. When a
+//! dependency is slow for any other reason, the two are unrelated.
+
+use super::Finished;
+use crate::Time;
+
+/// The fewest calls that a conclusion is drawn from.
+const MIN_CALLS: f64 = 10.0;
+
+/// Old calls are not forgotten while fewer than this many are remembered.
+const SHORTEST_MEMORY: f64 = 40.0;
+
+/// How closely latency must follow the crowd, and how many standard errors that must be from
+/// chance. The test is repeated on every slow call, so chance must be all but impossible.
+const CORRELATION: f64 = 0.75;
+const SIGNIFICANCE: f64 = 6.0;
+
+/// The share of its time that a call admitted now must be expected to use.
+const HARM: f64 = 0.75;
+
+/// So many timeouts in a row, over a deadline's length, are harm whatever their cause.
+const COLLAPSE: u32 = 20;
+
+/// Grounds for a limit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Harm {
+    pub(super) in_flight: u32,
+    /// The seconds that a call admitted now would take.
+    pub(super) latency: f64,
+    /// The seconds that callers have.
+    pub(super) patience: f64,
+}
+
+/// The calls answered since most of them became slow.
+#[derive(Debug, Default)]
+pub(super) struct Evidence(Option<Episode>);
+
+#[derive(Debug)]
+struct Episode {
+    updated: Time,
+    /// The number of calls, less those forgotten. The rest are means over them.
+    weight: f64,
+    slow: f64,
+    patience: f64,
+    crowd: f64,
+    latency: f64,
+    crowd_variance: f64,
+    latency_variance: f64,
+    covariance: f64,
+    /// Timeouts since the last answer, and when the first was.
+    timeouts: Option<(u32, Time)>,
+}
+
+impl Evidence {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(super) fn observe(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
+        if !call.answered {
+            return self.0.as_mut()?.time_out(call, in_flight, now);
+        }
+        let episode = self.0.get_or_insert_with(|| Episode::new(now));
+        episode.add(call, now);
+        if episode.slow < 0.5 {
+            self.0 = None;
+        }
+        self.0.as_ref()?.queueing(in_flight)
+    }
+}
+
+impl Episode {
+    fn new(now: Time) -> Self {
+        Self {
+            updated: now,
+            weight: 0.0,
+            slow: 0.0,
+            patience: 0.0,
+            crowd: 0.0,
+            latency: 0.0,
+            crowd_variance: 0.0,
+            latency_variance: 0.0,
+            covariance: 0.0,
+            timeouts: None,
+        }
+    }
+
+    /// Welford's update, with weights that fade over half a deadline.
+    fn add(&mut self, call: Finished, now: Time) {
+        let allowed = call.allowed.as_secs_f64();
+        let fading = -2.0 * now.since(self.updated).as_secs_f64() / self.patience.max(allowed);
+        self.weight = (self.weight * fading.exp()).max(self.weight.min(SHORTEST_MEMORY)) + 1.0;
+        self.updated = now;
+        self.timeouts = None;
+
+        let share = self.weight.recip();
+        let approach = |mean: &mut f64, value: f64| {
+            let gap = value - *mean;
+            *mean += share * gap;
+            gap
+        };
+        approach(&mut self.slow, f64::from(u8::from(call.is_slow())));
+        approach(&mut self.patience, allowed);
+        let crowd = approach(&mut self.crowd, f64::from(call.crowd));
+        let latency = approach(&mut self.latency, call.latency.as_secs_f64());
+        approach(&mut self.crowd_variance, (1.0 - share) * crowd * crowd);
+        approach(&mut self.latency_variance, (1.0 - share) * latency * latency);
+        approach(&mut self.covariance, (1.0 - share) * crowd * latency);
+    }
+
+    fn queueing(&self, in_flight: u32) -> Option<Harm> {
+        let r = self.covariance / (self.crowd_variance * self.latency_variance).sqrt();
+        let is_significant = r * r * (self.weight - 2.0) >= SIGNIFICANCE.powi(2) * (1.0 - r * r);
+        let per_call = (self.covariance / self.crowd_variance).min(self.latency / self.crowd);
+        let latency = self.latency + per_call * (f64::from(in_flight) - self.crowd);
+        let is_queue = self.weight >= MIN_CALLS
+            && r >= CORRELATION
+            && is_significant
+            && per_call * self.crowd >= self.latency / 2.0;
+        let harm = Harm { in_flight, latency, patience: self.patience };
+        (is_queue && latency >= HARM * self.patience).then_some(harm)
+    }
+
+    /// Only a call that had about as long as those that succeed counts, so impatience is no harm.
+    fn time_out(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
+        let patience = self.patience;
+        if call.latency.as_secs_f64() < patience / 2.0 {
+            return None;
+        }
+        let (count, since) = self.timeouts.get_or_insert((0, now));
+        *count = count.saturating_add(1);
+        let has_collapsed = *count >= COLLAPSE && now.since(*since).as_secs_f64() >= patience;
+        has_collapsed.then_some(Harm { in_flight, latency: patience, patience })
+    }
+}

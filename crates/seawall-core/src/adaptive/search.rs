@@ -1,0 +1,148 @@
+//! Finds the smallest limit that keeps a queueing dependency busy.
+//!
+//! Each round measures the calls admitted under one limit, and scales the limit to bring their
+//! latency to a target. A cut that does not bring it down shows that nothing was queueing any
+//! more: it is undone, and the target is raised above that latency.
+
+use std::time::Duration;
+
+use super::Finished;
+use super::evidence::Harm;
+use crate::Time;
+
+const MIN_LIMIT: f64 = 2.0;
+
+/// A round lasts for as many calls as the limit, and at least this many.
+const MIN_CALLS: f64 = 10.0;
+
+/// The target latency, as a share of the time that callers have.
+const TARGET: f64 = 1.0 / 14.0;
+
+/// The target for a dependency that is slower than that, as a multiple of its own latency.
+const HEADROOM: f64 = 1.5;
+
+/// The most that one round changes the limit by.
+const STEP: (f64, f64) = (0.6, 2.0);
+
+/// A cut is judged once the limit has fallen to this share of what it was.
+const TELLING_CUT: f64 = 0.7;
+
+/// The limit is lifted when nobody has had to wait for this many deadlines.
+const CALM: f64 = 2.0;
+
+#[derive(Debug)]
+pub(super) struct Search {
+    limit: f64,
+    /// In seconds, as are all the times here.
+    patience: f64,
+    /// The latency with no queue, once a cut has revealed it.
+    unloaded: f64,
+    /// The limit and the latency before the cuts that are still to be judged.
+    before_cuts: Option<(f64, f64)>,
+    /// The latency that nearly every call should keep within.
+    needed: f64,
+    last_waiter: Time,
+    round: Round,
+}
+
+#[derive(Debug)]
+struct Round {
+    began: Time,
+    answered: f64,
+    timed_out: f64,
+    latency_sum: f64,
+    latency_squares: f64,
+}
+
+impl Search {
+    /// Starts with the limit at which calls would use half their time.
+    pub(super) fn new(Harm { in_flight, latency, patience }: Harm, now: Time) -> Self {
+        Self {
+            limit: (f64::from(in_flight) * patience / 2.0 / latency).max(MIN_LIMIT),
+            patience,
+            unloaded: 0.0,
+            before_cuts: Some((f64::from(in_flight), latency)),
+            needed: patience / 2.0,
+            last_waiter: now,
+            round: Round::new(now),
+        }
+    }
+
+    pub(super) fn limit(&self) -> u32 {
+        self.limit.ceil() as u32
+    }
+
+    pub(super) fn time_needed(&self) -> Duration {
+        Duration::try_from_secs_f64(self.needed).unwrap_or_default()
+    }
+
+    pub(super) fn is_needed(&mut self, has_waiters: bool, now: Time) -> bool {
+        let calm = now.since(self.last_waiter).as_secs_f64();
+        if has_waiters {
+            self.last_waiter = now;
+        }
+        calm < CALM * self.patience
+    }
+
+    pub(super) fn observe(&mut self, call: Finished, now: Time) {
+        let (round, latency) = (&mut self.round, call.latency.as_secs_f64());
+        if now - call.latency < round.began {
+            return;
+        }
+        if call.answered {
+            round.answered += 1.0;
+            round.latency_sum += latency;
+            round.latency_squares += latency * latency;
+            self.patience += (call.allowed.as_secs_f64() - self.patience) / 64.0;
+        } else if latency >= self.patience / 2.0 {
+            round.timed_out += 1.0;
+        }
+        let calls = round.answered + round.timed_out;
+        let is_overdue = now.since(round.began).as_secs_f64() >= 2.0 * self.patience;
+        if calls >= self.limit.max(MIN_CALLS) || is_overdue && calls >= MIN_LIMIT {
+            self.limit = self.next_limit().clamp(MIN_LIMIT, f64::from(u32::MAX));
+            self.round = Round::new(now);
+        }
+    }
+
+    fn next_limit(&mut self) -> f64 {
+        let Round { began, answered, timed_out, latency_sum, latency_squares } = self.round;
+        if self.last_waiter < began {
+            // A limit that held nobody back says nothing of what a lower one would do.
+            self.before_cuts = None;
+            return self.limit;
+        }
+        if timed_out > answered {
+            self.before_cuts = None;
+            return self.limit * STEP.0;
+        }
+
+        let latency = latency_sum / answered;
+        let deviation = (latency_squares / answered - latency * latency).max(0.0).sqrt();
+        self.needed = latency + 2.0 * deviation;
+        self.unloaded = self.unloaded.min(latency);
+        let (limit_before, latency_before) = *self.before_cuts.get_or_insert((self.limit, latency));
+        let cut = self.limit / limit_before;
+        if cut <= TELLING_CUT {
+            self.before_cuts = Some((self.limit, latency));
+            if latency / latency_before > cut.sqrt() {
+                self.unloaded = latency;
+                self.before_cuts = None;
+                return limit_before;
+            }
+        }
+
+        let above_unloaded = (HEADROOM * self.unloaded).min(self.unloaded.midpoint(self.patience));
+        let step = ((TARGET * self.patience).max(above_unloaded) / latency).clamp(STEP.0, STEP.1);
+        if step >= 1.0 {
+            self.before_cuts = None;
+        }
+        self.limit * step
+    }
+}
+
+impl Round {
+    fn new(began: Time) -> Self {
+        Self { began, answered: 0.0, timed_out: 0.0, latency_sum: 0.0, latency_squares: 0.0 }
+    }
+}

@@ -1,0 +1,119 @@
+//! When each call of one quota may start.
+
+mod learned;
+
+use std::time::Duration;
+
+use self::learned::Learned;
+use crate::Time;
+use crate::settings::PaceSettings;
+use crate::time::scale;
+
+/// Hands out numbered turns, and calls them at the quota's rate.
+///
+/// A turn is a number and not a time, so a pause or a new rate moves all who are waiting and keeps
+/// their order.
+#[derive(Debug)]
+pub struct Pacer {
+    issued: u64,
+    /// Turns up to this number may start at `at`. It runs ahead of `issued` by up to a burst.
+    called: f64,
+    /// In the future during a pause.
+    at: Time,
+    /// When the latest pause began. Calls sent before then bring no news.
+    paused: Option<Time>,
+    learned: Learned,
+}
+
+/// A call's place in the order.
+#[derive(Debug)]
+#[must_use]
+pub struct Turn(u64);
+
+/// Why a call cannot be given a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLate {
+    /// How long it would have had to wait.
+    pub wait: Duration,
+}
+
+impl Pacer {
+    /// A pacer that has a whole burst to give.
+    #[must_use]
+    pub fn new(settings: &PaceSettings, now: Time) -> Self {
+        let called = f64::from(settings.burst);
+        Self { issued: 0, called, at: now, paused: None, learned: Learned::default() }
+    }
+
+    /// Takes the next turn.
+    ///
+    /// # Errors
+    /// If it would have to wait beyond `latest`, or behind `max_queue` others.
+    pub fn take_turn(
+        &mut self,
+        settings: &PaceSettings,
+        latest: Time,
+        max_queue: u32,
+        now: Time,
+    ) -> Result<Turn, TooLate> {
+        let turn = Turn(self.issued + 1);
+        let start = self.start_of(&turn, settings, now);
+        let ahead = self.issued as f64 - self.called.floor();
+        if start > now && (start > latest || ahead >= f64::from(max_queue)) {
+            return Err(TooLate { wait: start.since(now) });
+        }
+        self.issued = turn.0;
+        Ok(turn)
+    }
+
+    /// When `turn` may start, as things stand. Ask again then.
+    pub fn start_of(&mut self, turn: &Turn, settings: &PaceSettings, now: Time) -> Time {
+        let rate = self.advance(settings, now);
+        // Sums of fractions must not leave a turn a hair short of being called.
+        let behind = turn.0 as f64 - self.called - 1e-6;
+        self.at + scale(Duration::from_secs(1), behind / rate)
+    }
+
+    /// Takes back a turn that was not used, if nobody is behind it.
+    pub fn give_back(&mut self, turn: Turn) {
+        self.issued -= u64::from(turn.0 == self.issued);
+    }
+
+    /// Notes that the dependency took a call.
+    pub fn accepted(&mut self, now: Time) {
+        self.learned.accepted(now);
+    }
+
+    /// Notes that a call sent at `sent` was throttled, and holds everyone back for `pause`.
+    pub fn throttled(&mut self, settings: &PaceSettings, sent: Time, pause: Duration, now: Time) {
+        self.advance(settings, now);
+        if self.paused.is_none_or(|paused| sent > paused) {
+            self.paused = Some(now);
+            if settings.adaptive {
+                self.learned.throttled(pause, now);
+            }
+        }
+        self.at = self.at.max(now + pause);
+        self.called = self.called.min(self.issued as f64 + 1.0);
+    }
+
+    /// The calls a second that may start, if there is a limit.
+    #[must_use]
+    pub fn rate(&self, settings: &PaceSettings, now: Time) -> Option<f64> {
+        let fixed = settings.rate.map(|rate| f64::from(rate.calls) / rate.per.as_secs_f64());
+        let learned = self.learned.rate(now).filter(|_| settings.adaptive);
+        fixed.into_iter().chain(learned).reduce(f64::min)
+    }
+
+    /// Calls the turns that have come due, and returns the rate.
+    fn advance(&mut self, settings: &PaceSettings, now: Time) -> f64 {
+        let rate = self.rate(settings, now).unwrap_or(f64::INFINITY);
+        if now >= self.at {
+            let most = self.issued as f64 + f64::from(settings.burst);
+            // With no limit and no time passed this is NaN, which `min` passes over.
+            self.called = most.min(self.called + rate * now.since(self.at).as_secs_f64());
+            self.at = now;
+        }
+        rate
+    }
+}
