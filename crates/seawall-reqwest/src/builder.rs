@@ -51,11 +51,15 @@ impl<L> ClientBuilder<L> {
     /// Its `retry` and `connect_timeout` give way to the policy. Set redirects with
     /// [`redirect`](Self::redirect): those of a policy set here cannot be seen, so no failed write
     /// would be known to be unsent, and none would be repeated without a key.
+    ///
+    /// Nor can default headers or cookies be seen, so after this a stale copy is kept only for a
+    /// request with a scope, or an operation with `fallback.public`.
     pub fn reqwest(
         mut self,
         change: impl FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder,
     ) -> Self {
         self.transport.builder = change(self.transport.builder);
+        self.transport.is_customised = true;
         self
     }
 

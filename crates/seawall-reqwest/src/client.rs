@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use http::{Extensions, Method, Request, Response};
 use reqwest::IntoUrl;
 use seawall::{Body, Dependency, Error};
-use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
+use tower::{Service, ServiceExt};
 
 use crate::{ClientBuilder, RequestBuilder, convert};
 
@@ -19,8 +20,10 @@ use crate::{ClientBuilder, RequestBuilder, convert};
 pub struct Client {
     /// Only builds requests. They are sent through `service`.
     pub(crate) requests: reqwest::Client,
-    pub(crate) service: BoxCloneSyncService<Request<Body>, Response<Body>, Error>,
+    pub(crate) service: Stack,
 }
+
+type Stack = BoxCloneSyncService<Request<Body>, Response<Body>, Error>;
 
 macro_rules! methods {
     ($($name:ident => $method:ident),*) => {$(
@@ -69,6 +72,21 @@ impl Client {
         let request = convert::from_reqwest_request(request, url.clone(), extensions)?;
         let response = self.service.oneshot(request).await?;
         Ok(convert::to_reqwest_response(response, &url))
+    }
+}
+
+/// As a service it can be a rung of another client's ladder, or deliver an outbox.
+impl Service<Request<Body>> for Client {
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = <Stack as Service<Request<Body>>>::Future;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.service.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.service.call(request)
     }
 }
 

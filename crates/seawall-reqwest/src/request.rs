@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Version};
+use seawall::settings::Priority;
 use seawall::{Error, Options};
 use serde::Serialize;
 
@@ -165,6 +166,16 @@ impl RequestBuilder {
     /// Replaces `deadline.attempt`.
     pub fn attempt_timeout(self, attempt: Duration) -> Self {
         self.map_options(|options| options.attempt_timeout(attempt))
+    }
+
+    /// Replaces `bulkhead.priority`.
+    pub fn priority(self, priority: Priority) -> Self {
+        self.map_options(|options| options.priority(priority))
+    }
+
+    /// Says whose request this is, so that a stale copy of its response can be kept for them alone.
+    pub fn scope(self, caller: impl fmt::Display) -> Self {
+        self.map_options(|options| options.scope(caller))
     }
 
     /// Replaces `retry.attempts`. With 1, the request is never retried.

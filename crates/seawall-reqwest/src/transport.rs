@@ -33,6 +33,8 @@ type Pending = <reqwest::Client as Service<reqwest::Request>>::Future;
 pub struct Transport {
     pub(crate) client: reqwest::Client,
     sees_redirects: bool,
+    /// The user changed reqwest's settings, so it may add cookies or headers that are not seen here.
+    is_customised: bool,
 }
 
 impl Transport {
@@ -55,6 +57,9 @@ impl Service<Request<Body>> for Transport {
     }
 
     fn call(&mut self, request: Request<Body>) -> TransportFuture {
+        if !self.is_customised {
+            seawall::http::witness(&request);
+        }
         let pending = convert::to_reqwest_request(request).map(|request| self.client.call(request));
         TransportFuture { pending, may_have_redirected: !self.sees_redirects }
     }
@@ -95,6 +100,7 @@ fn vouch_for_earlier_hops(response: &mut Response<Body>) {
 /// The settings of a transport.
 pub(crate) struct Setup {
     pub(crate) builder: reqwest::ClientBuilder,
+    pub(crate) is_customised: bool,
     watch: Watch,
 }
 
@@ -104,12 +110,12 @@ impl Setup {
     }
 
     pub(crate) fn redirect(self, policy: Policy) -> Self {
-        Self::following(self.builder, policy)
+        Self { is_customised: self.is_customised, ..Self::following(self.builder, policy) }
     }
 
     fn following(builder: reqwest::ClientBuilder, policy: Policy) -> Self {
         let (policy, watch) = redirect::watched(policy);
-        Self { builder: builder.redirect(policy), watch }
+        Self { builder: builder.redirect(policy), is_customised: false, watch }
     }
 
     pub(crate) fn finish(self, dependency: &Dependency) -> Result<Transport, Error> {
@@ -119,7 +125,11 @@ impl Setup {
             builder = builder.connect_timeout(limit);
         }
         let client = builder.build().map_err(error::bad_client)?;
-        Ok(Transport { client, sees_redirects: self.watch.is_in_place() })
+        Ok(Transport {
+            client,
+            is_customised: self.is_customised,
+            sees_redirects: self.watch.is_in_place(),
+        })
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) fn now() -> Time {
     }
 }
 
-fn instant(time: Time) -> Instant {
+pub(crate) fn instant(time: Time) -> Instant {
     if time >= Time::ORIGIN {
         *EPOCH + time.since(Time::ORIGIN).min(HORIZON)
     } else {

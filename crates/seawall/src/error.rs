@@ -9,6 +9,7 @@ use seawall_core::retry::Stop;
 use seawall_core::{Effect, Verdict};
 
 use crate::dependency::Names;
+use crate::protocol::Safety;
 use crate::{BoxError, ErrorKind, SettingsError, TimeLimit, cause};
 
 /// Why a call failed. It is the same type however many layers are stacked.
@@ -25,6 +26,8 @@ pub(crate) struct Details {
     pub(crate) names: Option<Arc<Names>>,
     pub(crate) attempts: u32,
     pub(crate) stop: Option<Stop>,
+    pub(crate) safety: Safety,
+    pub(crate) idempotency_key: Option<Arc<str>>,
     /// It arose in a response body, after the head had been returned.
     pub(crate) in_body: bool,
     /// It comes from the next layer of the same request, not from some other call that the inner
@@ -45,8 +48,7 @@ impl Error {
     /// An error that is already classified, for an inner service that knows better than the
     /// built-in rules.
     pub fn new(cause: impl Into<BoxError>, verdict: Verdict) -> Self {
-        let mut error = Self::of(ErrorKind::Failed, verdict);
-        error.0.attempts = 1;
+        let mut error = Self::after_attempt(ErrorKind::Failed, verdict);
         error.0.cause = Some(Arc::new(Cause(cause.into())));
         error
     }
@@ -59,6 +61,13 @@ impl Error {
         error
     }
 
+    /// The failure of a request that was sent once.
+    pub(crate) fn after_attempt(kind: ErrorKind, verdict: Verdict) -> Self {
+        let mut error = Self::of(kind, verdict);
+        error.0.attempts = 1;
+        error
+    }
+
     pub(crate) fn of(kind: ErrorKind, verdict: Verdict) -> Self {
         Self(Box::new(Details {
             kind,
@@ -66,6 +75,8 @@ impl Error {
             names: None,
             attempts: 0,
             stop: None,
+            safety: Safety::Write,
+            idempotency_key: None,
             in_body: false,
             from_next_layer: false,
             cause: None,
@@ -114,6 +125,24 @@ impl Error {
     #[must_use]
     pub fn effect(&self) -> Effect {
         self.0.verdict.effect
+    }
+
+    /// Whether the request only reads.
+    #[must_use]
+    pub fn is_read(&self) -> bool {
+        self.0.safety == Safety::Read
+    }
+
+    /// Whether sending the same request to the same dependency cannot apply it twice.
+    #[must_use]
+    pub fn is_safe_to_repeat(&self) -> bool {
+        self.0.safety > Safety::Write || self.effect() == Effect::NotApplied
+    }
+
+    /// The `Idempotency-Key` that every attempt carried, exactly as it was sent.
+    #[must_use]
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.0.idempotency_key.as_deref()
     }
 
     /// How the failure was classified.

@@ -15,18 +15,36 @@ pub enum ErrorKind {
     GrpcStatus(u8),
     /// The same, for a value of your own that your classifier called a failure.
     BadResponse,
+    /// A validator found the answer [partial](crate::Validity::Partial).
+    Partial,
+    /// A validator found the answer [stale](crate::Validity::Stale).
+    Stale,
+    /// A validator found the answer [invalid](crate::Validity::Invalid).
+    Invalid,
+    /// The answer is longer than `buffer_response`, so its validator cannot see it whole.
+    TooLarge,
+    /// The authority that was asked cannot tell whether the write was applied.
+    OutcomeUnknown,
     /// Time ran out.
     Timeout(TimeLimit),
     /// The circuit is open, so the request was not sent.
     CircuitOpen,
-    /// The bulkhead and its queue are full, so the request was not sent.
+    /// The bulkhead has no room for the request in time, so it was not sent.
     BulkheadFull,
+    /// Its turn under `pace` would come too late, so the request was not sent.
+    RateLimited,
     /// A setting or an option cannot be used. The [cause](crate::Error::cause) is a
     /// [`SettingsError`](crate::SettingsError).
     Misconfigured,
 }
 
 impl ErrorKind {
+    /// Whether a layer turned the request away unsent.
+    #[must_use]
+    pub const fn is_refusal(self) -> bool {
+        matches!(self, Self::CircuitOpen | Self::BulkheadFull | Self::RateLimited)
+    }
+
     /// The name used in events, labels and headers.
     #[must_use]
     pub const fn as_str(self) -> &'static str {
@@ -35,6 +53,12 @@ impl ErrorKind {
             Self::HttpStatus(_) => "http-status",
             Self::GrpcStatus(_) => "grpc-status",
             Self::BadResponse => "bad-response",
+            Self::Partial => "partial",
+            Self::Stale => "stale",
+            Self::Invalid => "invalid",
+            Self::TooLarge => "too-large",
+            Self::OutcomeUnknown => "outcome-unknown",
+            Self::RateLimited => "rate-limited",
             Self::Timeout(_) => "timeout",
             Self::CircuitOpen => "circuit-open",
             Self::BulkheadFull => "bulkhead-full",
@@ -50,9 +74,19 @@ impl fmt::Display for ErrorKind {
             Self::HttpStatus(status) => write!(f, "the answer was HTTP status {status}"),
             Self::GrpcStatus(code) => write!(f, "the answer was gRPC status {code}"),
             Self::BadResponse => f.write_str("the answer was classified as a failure"),
+            Self::Partial => f.write_str("the answer was partial"),
+            Self::Stale => f.write_str("the answer was stale"),
+            Self::Invalid => f.write_str("the answer was invalid"),
+            Self::TooLarge => {
+                f.write_str("the answer is too long to validate; raise `buffer_response`")
+            }
+            Self::OutcomeUnknown => f.write_str("whether the write was applied is still unknown"),
+            Self::RateLimited => f.write_str("`pace` has no turn for the call in time"),
             Self::Timeout(limit) => write!(f, "{limit} ran out"),
             Self::CircuitOpen => f.write_str("the circuit is open"),
-            Self::BulkheadFull => f.write_str("`bulkhead.limit` and `bulkhead.queue` are full"),
+            Self::BulkheadFull => {
+                f.write_str("the bulkhead is full; see `bulkhead.limit` and `bulkhead.queue`")
+            }
             Self::Misconfigured => f.write_str("a setting cannot be used"),
         }
     }

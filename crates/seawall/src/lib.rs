@@ -42,8 +42,11 @@ pub mod fault;
 #[cfg(feature = "file")]
 pub mod file;
 mod grpc;
+mod hedge;
 pub mod http;
+pub mod ops;
 mod options;
+mod pace;
 mod policy;
 mod protocol;
 mod random;
@@ -51,6 +54,7 @@ mod report;
 mod retry;
 mod scope;
 mod stack;
+mod validity;
 mod wall;
 
 pub use seawall_core::circuit::State as CircuitState;
@@ -61,11 +65,13 @@ pub use seawall_core::{Effect, Health, Verdict};
 pub use self::bulkhead::{Bulkhead, BulkheadLayer};
 pub use self::circuit::{Circuit, CircuitLayer};
 pub use self::deadline::layer::{DeadlineLayer, Timed};
-pub use self::dependency::{Dependency, KeyStatus};
+pub use self::dependency::Dependency;
 pub use self::error::Error;
 pub use self::error_kind::{ErrorKind, TimeLimit};
 pub use self::event::{Event, EventKind, Observer};
-pub use self::fallback::{Fallback, FallbackLayer, Ladder, Rung};
+#[cfg(feature = "stale")]
+pub use self::fallback::StaleCache;
+pub use self::fallback::{Fallback, FallbackLayer, Ladder, Reconciled, Rung};
 pub use self::http::body::Body;
 pub use self::options::Options;
 pub use self::policy::Policy;
@@ -74,6 +80,7 @@ pub use self::random::seed_jitter;
 pub use self::report::{Degraded, Report, Reported};
 pub use self::retry::{Retry, RetryLayer};
 pub use self::stack::{Client, ClientLayer, Operation, Server, ServerLayer};
+pub use self::validity::Validity;
 pub use self::wall::Seawall;
 
 /// The types of the fields of [`Settings`].

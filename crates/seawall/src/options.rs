@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use seawall_core::settings::Priority;
+
 use crate::dependency::Key;
 use crate::protocol::{Intent, Overrides, Safety};
 
@@ -26,6 +28,7 @@ pub struct Options {
     operation: Option<Cow<'static, str>>,
     partition: Option<Cow<'static, str>>,
     pub(crate) idempotency_key: Option<String>,
+    pub(crate) scope: Option<String>,
     pub(crate) intent: Intent,
 }
 
@@ -86,6 +89,23 @@ impl Options {
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.overrides().attempts = Some(attempts);
         self
+    }
+
+    /// Replaces `bulkhead.priority`. No header can do so, only your own code.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.overrides().priority = Some(priority);
+        self
+    }
+
+    /// Says whose request this is, so that a stale copy of its response can be kept for them alone.
+    pub fn scope(mut self, caller: impl fmt::Display) -> Self {
+        self.scope = Some(caller.to_string());
+        self
+    }
+
+    pub(crate) fn forget_key(&mut self) {
+        self.idempotency_key = None;
+        self.intent.has_key = false;
     }
 
     pub(crate) fn key(&self) -> Key<'_> {

@@ -48,6 +48,8 @@ pub struct Degraded {
     pub rung: Arc<str>,
     /// How the primary call failed.
     pub reason: ErrorKind,
+    /// How old the answer is, if it is a stale copy.
+    pub age: Option<Duration>,
 }
 
 /// A value of your own, with the report that it has no room for.

@@ -1,11 +1,12 @@
 //! One policy, and the state of everything under it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use crate::event::{Observer, Observers};
+use crate::event::{Event, EventKind, Observer, Observers};
+use crate::ops::Lifecycle;
 use crate::policy::Resolved;
 use crate::{Dependency, Policy, SettingsError};
 
@@ -31,7 +32,7 @@ struct Shared {
 #[derive(Debug)]
 struct Registry {
     policy: Resolved,
-    dependencies: HashMap<String, Dependency>,
+    dependencies: BTreeMap<String, Dependency>,
 }
 
 impl Seawall {
@@ -43,12 +44,17 @@ impl Seawall {
         policy.resolve().map(Self::under)
     }
 
-    fn under(policy: Resolved) -> Self {
+    pub(crate) fn under(policy: Resolved) -> Self {
         let observers = Arc::<Observers>::default();
         Self(Arc::new(Shared {
-            server: Dependency::new(Some("server"), policy.server.clone(), observers.clone()),
+            server: Dependency::new(
+                Some("server"),
+                policy.server.clone(),
+                observers.clone(),
+                Arc::default(),
+            ),
             observers,
-            registry: RwLock::new(Registry { policy, dependencies: HashMap::new() }),
+            registry: RwLock::new(Registry { policy, dependencies: BTreeMap::new() }),
         }))
     }
 
@@ -58,12 +64,20 @@ impl Seawall {
         if let Some(dependency) = self.0.registry.read().dependencies.get(name) {
             return dependency.clone();
         }
-        let Registry { policy, dependencies } = &mut *self.0.registry.write();
+        let mut registry = self.0.registry.write();
+        let Registry { policy, dependencies } = &mut *registry;
+        let is_declared = policy.dependencies.contains_key(name);
         let has_room = dependencies.len() < policy.dependencies.len() + MAX_UNDECLARED;
-        let name = if has_room || policy.dependencies.contains_key(name) { name } else { OVERFLOW };
-        let create =
-            || Dependency::new(Some(name), policy.rules_for(name), self.0.observers.clone());
-        dependencies.entry(name.to_owned()).or_insert_with(create).clone()
+        let name = if has_room || is_declared { name } else { OVERFLOW };
+        let is_suspect = policy.is_from_file && !is_declared && !dependencies.contains_key(name);
+        let (observers, lifecycle) = (self.0.observers.clone(), self.lifecycle().clone());
+        let create = || Dependency::new(Some(name), policy.rules_for(name), observers, lifecycle);
+        let dependency = dependencies.entry(name.to_owned()).or_insert_with(create).clone();
+        drop(registry);
+        if is_suspect {
+            self.emit_about(Some(name), EventKind::UnknownDependency);
+        }
+        dependency
     }
 
     /// Replaces the policy. Open circuits, held slots and retry budgets stay as they are, and
@@ -72,14 +86,23 @@ impl Seawall {
     /// # Errors
     /// The first setting that cannot be used. The old policy stays in force.
     pub fn set_policy(&self, policy: Policy) -> Result<(), SettingsError> {
-        let policy = policy.resolve()?;
+        policy.resolve().map(|policy| self.enforce(policy))
+    }
+
+    pub(crate) fn enforce(&self, policy: Resolved) {
         let mut registry = self.0.registry.write();
         self.0.server.set_rules(policy.server.clone());
+        let mut suspects = Vec::new();
         for (name, dependency) in &registry.dependencies {
             dependency.set_rules(policy.rules_for(name));
+            if policy.is_from_file && !policy.dependencies.contains_key(name) {
+                suspects.push(name.clone());
+            }
         }
         registry.policy = policy;
-        Ok(())
+        drop(registry);
+        self.emit(EventKind::PolicyLoaded);
+        suspects.iter().for_each(|name| self.emit_about(Some(name), EventKind::UnknownDependency));
     }
 
     /// Sends every event from now on to `observer`, as well as to `tracing`.
@@ -94,6 +117,29 @@ impl Seawall {
 
     pub(crate) fn server_state(&self) -> &Dependency {
         &self.0.server
+    }
+
+    /// The dependencies that have been asked for, by name.
+    pub(crate) fn dependencies(&self) -> Vec<Dependency> {
+        self.0.registry.read().dependencies.values().cloned().collect()
+    }
+
+    pub(crate) fn lifecycle(&self) -> &Arc<Lifecycle> {
+        &self.0.server.common().lifecycle
+    }
+
+    /// Reports something that concerns the whole service.
+    pub(crate) fn emit(&self, kind: EventKind<'_>) {
+        self.emit_about(None, kind);
+    }
+
+    fn emit_about(&self, dependency: Option<&str>, kind: EventKind<'_>) {
+        self.0.server.common().reporter.emit(&Event {
+            dependency,
+            origin: None,
+            operation: None,
+            kind,
+        });
     }
 }
 

@@ -1,7 +1,9 @@
 //! Takes the lane's slots, or waits for them.
 
 use std::ops::ControlFlow;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
+
+use seawall_core::Health;
 
 use crate::ErrorKind;
 use crate::engine::{Call, Entry, Flow, Outcome, Stage};
@@ -21,18 +23,66 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for BulkheadStage {
         _: &mut Option<Req>,
         cx: &mut Context<'_>,
     ) -> Entry<P::Response> {
+        if call.intent.is_health_check {
+            return Poll::Ready(ControlFlow::Continue(()));
+        }
+        if call.held.lane.adapts() && !call.held.slots.is_waiting() {
+            let attempt = call.settings().deadline.attempt.or_max();
+            call.held.slots.allowed = call.remaining().min(attempt);
+        }
         let held = &mut call.held;
-        if ready!(held.slots.poll_take(&held.lane, cx.waker())) {
+        if held.slots.try_take(&held.lane) {
             Poll::Ready(ControlFlow::Continue(()))
         } else {
-            call.refuse(ErrorKind::BulkheadFull, None)
+            wait(call, cx)
         }
     }
 
     #[inline]
-    fn leave(&self, (): &mut (), call: &mut Call<P, Req>, _: &mut Outcome<P::Response>) -> Flow {
+    fn leave(
+        &self,
+        (): &mut (),
+        call: &mut Call<P, Req>,
+        outcome: &mut Outcome<P::Response>,
+    ) -> Flow {
+        let answered = outcome.verdict.health == Health::Success;
+        // A call that never waited, or that failed outright, says nothing of a queue.
+        if call.has_waited && (answered || outcome.verdict.expired) {
+            let now = call.now();
+            call.held.report_latency(answered, now);
+        }
         let held = &mut call.held;
         held.slots.release_at_head(&held.lane);
         Flow::Out
+    }
+}
+
+#[cold]
+fn wait<P: Protocol<Req>, Req>(
+    call: &mut Call<P, Req>,
+    cx: &mut Context<'_>,
+) -> Entry<P::Response> {
+    let now = call.now();
+    let needed = call.held.lane.note_waiter(now);
+    if call.settings().observe_only {
+        call.held.slots.take_anyway(&call.held.lane);
+        return call.refuse_unless_observing(ErrorKind::BulkheadFull, None);
+    }
+    // Work that cannot finish in the time it has left would only take a slot from work that can.
+    let give_up_at = needed.filter(|_| call.cutoff.is_set()).map(|needed| call.cutoff.at - needed);
+    let is_hopeless = give_up_at.is_some_and(|time| time <= now);
+    if is_hopeless || call.is_racing {
+        return call.refuse(ErrorKind::BulkheadFull, None);
+    }
+    let priority = call.intent.overridden(|overrides| overrides.priority);
+    let priority = priority.unwrap_or(call.settings().bulkhead.priority);
+    let held = &mut call.held;
+    match held.slots.poll_take(&held.lane, priority, cx.waker()) {
+        Poll::Ready(true) => Poll::Ready(ControlFlow::Continue(())),
+        Poll::Ready(false) => call.refuse(ErrorKind::BulkheadFull, None),
+        Poll::Pending => {
+            give_up_at.into_iter().for_each(|time| call.wake_by(time));
+            Poll::Pending
+        }
     }
 }

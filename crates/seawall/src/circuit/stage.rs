@@ -30,11 +30,20 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for CircuitStage {
                 call.held.permit = Some(permit);
                 Poll::Ready(ControlFlow::Continue(()))
             }
+            Admission::Wait(_) if call.settings().observe_only => {
+                Poll::Ready(ControlFlow::Continue(()))
+            }
             Admission::Wait(until) => {
                 call.wake_by(until);
                 Poll::Pending
             }
-            Admission::Refused { retry_after } => call.refuse(ErrorKind::CircuitOpen, retry_after),
+            // An operator's word holds even while the policy only observes.
+            Admission::Refused { .. } if call.held.lane.is_quarantined() => {
+                call.refuse(ErrorKind::CircuitOpen, None)
+            }
+            Admission::Refused { retry_after } => {
+                call.refuse_unless_observing(ErrorKind::CircuitOpen, retry_after)
+            }
         }
     }
 

@@ -30,6 +30,9 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
         _: &mut Context<'_>,
     ) -> Entry<P::Response> {
         *outside = Some(call.cutoff);
+        if matches!(self, Self::Total) {
+            call.enrol();
+        }
         let settings = &call.settings().deadline;
         let (limit, configured) = match self {
             Self::Attempt => (TimeLimit::Attempt, settings.attempt),

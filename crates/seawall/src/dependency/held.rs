@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use seawall_core::adaptive::Finished;
 use seawall_core::circuit::{Permit, Sample};
 use seawall_core::latency::had_full_timeout;
 use seawall_core::{Health, Time};
@@ -11,6 +12,7 @@ use seawall_core::{Health, Time};
 use super::Lane;
 use super::slots::Slots;
 use crate::clock;
+use crate::ops::InFlight;
 use crate::protocol::Upload;
 
 /// A call's circuit permit and bulkhead slots. Each is settled once, on drop if not before.
@@ -24,6 +26,8 @@ pub struct Held {
     /// The shortest timeout that was configured, as opposed to asked for by a caller.
     pub(crate) patience: Duration,
     pub(crate) upload: Option<Arc<Upload>>,
+    /// Keeps a shutdown waiting for the call.
+    pub(crate) in_flight: Option<InFlight>,
     /// The latency of a response that began well, while its body is still to come.
     good_head: Option<Duration>,
 }
@@ -38,6 +42,7 @@ impl Held {
             sent_at: None,
             patience,
             upload: None,
+            in_flight: None,
             good_head: None,
         }
     }
@@ -88,7 +93,29 @@ impl Held {
             self.settle_unanswered();
         }
         if !self.slots.is_empty() {
+            if self.slots.crowd > 0 {
+                self.report_latency(false, clock::now());
+            }
             self.slots.release(&self.lane);
+        }
+    }
+
+    /// Gives everything back for good.
+    #[inline]
+    pub(crate) fn end(&mut self) {
+        self.release();
+        self.in_flight = None;
+    }
+
+    /// Tells the adaptive limit how long the attempt held its slot.
+    #[inline]
+    pub(crate) fn report_latency(&self, answered: bool, now: Time) {
+        let Slots { crowd, allowed, .. } = self.slots;
+        if crowd > 0 && self.lane.adapts() && allowed != Duration::MAX {
+            self.lane.observe_latency(
+                Finished { crowd, allowed, latency: self.ran(now), answered },
+                now,
+            );
         }
     }
 
@@ -100,7 +127,7 @@ impl Held {
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.permit.is_none() && self.slots.is_empty()
+        self.permit.is_none() && self.slots.is_empty() && self.in_flight.is_none()
     }
 
     /// Moves what is held to a new owner.
@@ -110,6 +137,7 @@ impl Held {
             permit: self.permit.take(),
             slots: mem::take(&mut self.slots),
             upload: self.upload.take(),
+            in_flight: self.in_flight.take(),
             good_head: self.good_head.take(),
             ..*self
         }

@@ -14,14 +14,14 @@ pub struct Target<'r> {
     pub(crate) line: Option<RequestLine<'r>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key<'r> {
     pub(crate) origin: Option<Origin<'r>>,
     pub(crate) operation: Option<Cow<'r, str>>,
     pub(crate) partition: Option<Cow<'r, str>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Origin<'r> {
     pub(crate) secure: bool,
     /// In lower case.

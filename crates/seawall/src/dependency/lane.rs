@@ -1,21 +1,30 @@
 //! Everything that the calls under one key share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use seawall_core::budget::Budget;
-use seawall_core::limiter::Limiter;
-use seawall_core::settings::{BulkheadSettings, Limit};
+use seawall_core::hedge::Quantile;
 
-use super::Names;
+use super::host::Host;
 use super::key::OwnedKey;
 use super::shared_circuit::SharedCircuit;
 use super::slots::Gate;
+use super::{Common, Names, Origin, Quota};
 use crate::Settings;
-use crate::event::{Event, EventKind, Reporter};
+use crate::event::{Event, EventKind};
 use crate::policy::{Effective, Rules};
+
+/// Those who ask whether a lane has been used since they last looked. Each has a bit.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Watcher {
+    Eviction = 0b01,
+    Readiness = 0b10,
+}
+
+const ALL_WATCHERS: u8 = 0b11;
 
 /// One key's settings and state, found with a single lookup.
 ///
@@ -26,9 +35,10 @@ pub struct Lane {
     pub(crate) effective: Arc<Effective>,
     /// The operation's own limit, then the dependency's.
     pub(super) gates: [Option<Gate>; 2],
+    pub(crate) quota: Option<Arc<Quota>>,
     pub(super) lasting: Lasting,
-    /// A call has used it since the table last looked.
-    pub(super) touched: AtomicBool,
+    adapts: bool,
+    touched: AtomicU8,
 }
 
 /// The part of a lane that outlives a change of settings.
@@ -40,25 +50,43 @@ pub(super) struct Lasting {
     /// Keys that found no room share a lane, and must not open each other's circuit.
     pub(super) has_circuit: bool,
     pub(super) circuit: Arc<SharedCircuit>,
-    pub(super) reporter: Arc<Reporter>,
-}
-
-/// What all the operations at one origin share.
-#[derive(Debug)]
-pub(super) struct Host {
-    pub(super) budget: Budget,
-    pub(super) limiter: Arc<Limiter>,
-    /// One for each declared operation that has had a limit of its own.
-    operations: Mutex<HashMap<String, Arc<Limiter>>>,
+    pub(super) common: Arc<Common>,
 }
 
 impl Lane {
     pub(super) fn new(lasting: Lasting, rules: &Rules) -> Self {
-        let operation = lasting.key.0.operation.as_deref();
-        let effective = rules.effective(operation).clone();
-        let (own, shared) = (&effective.settings.bulkhead, &rules.whole.settings.bulkhead);
-        let gates = lasting.host.gates(operation, own, shared);
-        Self { effective, gates, lasting, touched: AtomicBool::new(false) }
+        let key = &lasting.key.0;
+        let effective = rules.effective(key.operation.as_deref()).clone();
+        let (own, shared) = (&effective.settings, &rules.whole.settings);
+        let gates = lasting.host.gates(key.operation.as_deref(), &own.bulkhead, &shared.bulkhead);
+        Self {
+            adapts: own.bulkhead.adaptive && shared.bulkhead.adaptive && gates[1].is_some(),
+            gates,
+            quota: lasting.host.quota(key, &own.pace, &shared.pace),
+            effective,
+            lasting,
+            touched: AtomicU8::new(Watcher::Readiness as u8),
+        }
+    }
+
+    /// The same state under new settings.
+    pub(super) fn renewed(&self, rules: &Rules) -> Self {
+        Self {
+            touched: self.touched.load(Relaxed).into(),
+            ..Self::new(self.lasting.clone(), rules)
+        }
+    }
+
+    #[inline]
+    pub(super) fn touch(&self) {
+        // Writing only when it changes keeps a busy lane's cache line shared.
+        if self.touched.load(Relaxed) != ALL_WATCHERS {
+            self.touched.store(ALL_WATCHERS, Relaxed);
+        }
+    }
+
+    pub(super) fn was_touched(&self, watcher: Watcher) -> bool {
+        self.touched.fetch_and(!(watcher as u8), Relaxed) & watcher as u8 != 0
     }
 
     #[inline]
@@ -66,9 +94,42 @@ impl Lane {
         &self.effective.settings
     }
 
+    /// Whether its calls are under the origin's adaptive limit.
+    #[inline]
+    pub(crate) fn adapts(&self) -> bool {
+        self.adapts
+    }
+
     #[inline]
     pub(crate) fn budget(&self) -> &Budget {
         &self.lasting.host.budget
+    }
+
+    pub(crate) fn hedge_delay(&self) -> &Quantile {
+        &self.lasting.circuit.hedge_delay
+    }
+
+    pub(crate) fn usual_latency(&self) -> Option<Duration> {
+        self.lasting.circuit.usual.get()
+    }
+
+    /// Whether nothing suggests that the dependency is in trouble.
+    pub(crate) fn is_calm(&self) -> bool {
+        let host = &self.lasting.host;
+        self.lasting.circuit.is_calm() && !host.governor.is_alert() && host.limiter.queued() == 0
+    }
+
+    #[inline]
+    pub(crate) fn common(&self) -> &Common {
+        &self.lasting.common
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Origin<'static>> {
+        self.lasting.key.0.origin.as_ref()
+    }
+
+    pub(crate) fn partition(&self) -> Option<&str> {
+        self.lasting.key.0.partition.as_deref()
     }
 
     pub(crate) fn names(&self) -> &Arc<Names> {
@@ -77,43 +138,11 @@ impl Lane {
 
     pub(crate) fn emit(&self, kind: EventKind<'_>) {
         let Names { dependency, origin, operation } = &**self.names();
-        self.lasting.reporter.emit(&Event {
+        self.common().reporter.emit(&Event {
             dependency: dependency.as_deref(),
             origin: origin.as_deref(),
             operation: operation.as_deref(),
             kind,
         });
-    }
-}
-
-impl Host {
-    pub(super) fn new(settings: &Settings) -> Self {
-        Self {
-            budget: Budget::new(&settings.retry.budget.get().unwrap_or_default()),
-            limiter: Arc::new(Limiter::new(u32::MAX)),
-            operations: Mutex::default(),
-        }
-    }
-
-    fn gates(
-        &self,
-        operation: Option<&str>,
-        own: &BulkheadSettings,
-        shared: &BulkheadSettings,
-    ) -> [Option<Gate>; 2] {
-        let shared_gate = Gate::new(&self.limiter, shared, own.queue);
-        let Some(operation) = operation else { return [None, shared_gate] };
-        let mut operations = self.operations.lock();
-        if own.limit == shared.limit {
-            // Anyone still queued for a limit that has been lifted goes on to the shared one.
-            operations.get(operation).inspect(|limiter| limiter.resize(u32::MAX));
-            return [None, shared_gate];
-        }
-        let limiter =
-            operations.entry(operation.to_owned()).or_insert_with(|| Arc::new(Limiter::new(0)));
-        [
-            Gate::new(limiter, own, own.queue),
-            shared_gate.filter(|_| own.limit != Some(Limit::Unlimited)),
-        ]
     }
 }

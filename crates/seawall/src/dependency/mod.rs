@@ -1,6 +1,9 @@
 //! A named dependency, and the state that it owns.
 
+mod condition;
+mod governor;
 mod held;
+mod host;
 mod key;
 mod lane;
 mod shared_circuit;
@@ -11,14 +14,26 @@ mod table;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use self::condition::Condition;
 pub(crate) use self::held::Held;
+pub(crate) use self::host::Quota;
 pub(crate) use self::key::{Key, Names, Origin, Target};
 pub(crate) use self::lane::Lane;
 pub use self::status::KeyStatus;
 use self::table::Table;
 use crate::Settings;
 use crate::event::{Observers, Reporter};
+use crate::ops::Lifecycle;
 use crate::policy::Rules;
+
+/// What all of a dependency's lanes share.
+#[derive(Debug)]
+pub(crate) struct Common {
+    pub(crate) reporter: Reporter,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    #[cfg(feature = "stale")]
+    pub(crate) stale: std::sync::OnceLock<crate::http::stale::Store>,
+}
 
 /// Something that is called, with its circuits, slots and retry budget.
 ///
@@ -29,8 +44,19 @@ use crate::policy::Rules;
 pub struct Dependency(Arc<Table>);
 
 impl Dependency {
-    pub(crate) fn new(name: Option<&str>, rules: Arc<Rules>, observers: Arc<Observers>) -> Self {
-        Self(Arc::new(Table::new(name.map(Arc::from), rules, Reporter::new(observers))))
+    pub(crate) fn new(
+        name: Option<&str>,
+        rules: Arc<Rules>,
+        observers: Arc<Observers>,
+        lifecycle: Arc<Lifecycle>,
+    ) -> Self {
+        let common = Common {
+            reporter: Reporter::new(observers),
+            lifecycle,
+            #[cfg(feature = "stale")]
+            stale: std::sync::OnceLock::new(),
+        };
+        Self(Arc::new(Table::new(name.map(Arc::from), rules, common)))
     }
 
     /// Its name. That of a layer which stands alone has none.
@@ -48,22 +74,33 @@ impl Dependency {
     /// The state of each key that has been called.
     #[must_use]
     pub fn status(&self) -> Vec<KeyStatus> {
-        self.0.lanes().iter().map(|lane| KeyStatus::of(lane)).collect()
+        let mut lanes = self.0.lanes();
+        lanes.sort_by(|a, b| a.lasting.key.0.cmp(&b.lasting.key.0));
+        lanes.iter().map(|lane| KeyStatus::of(lane)).collect()
     }
 
     /// Opens all its circuits, present and future, until [`reset`](Self::reset).
     pub fn quarantine(&self) {
-        self.0.set_quarantined(true);
+        self.0.quarantine(None);
     }
 
-    /// Ends a quarantine, closes all its circuits and forgets their history.
+    /// The same, for the circuits of one operation.
+    pub fn quarantine_operation(&self, operation: &str) {
+        self.0.quarantine(Some(operation));
+    }
+
+    /// Ends every quarantine, closes all its circuits and forgets their history.
     pub fn reset(&self) {
-        self.0.set_quarantined(false);
+        self.0.reset();
     }
 
     #[inline]
     pub(crate) fn lane(&self, target: Target<'_>) -> Arc<Lane> {
         self.0.lane(target)
+    }
+
+    pub(crate) fn common(&self) -> &Common {
+        &self.0.common
     }
 
     pub(crate) fn rules(&self) -> Arc<Rules> {

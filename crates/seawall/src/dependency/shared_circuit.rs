@@ -4,9 +4,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
-use seawall_core::Health;
-use seawall_core::circuit::{Admission, Circuit, Moment, Permit, Sample, State, Transition};
+use seawall_core::circuit::{
+    Admission, Circuit, Moment, Outage, Permit, Sample, State, Transition,
+};
+use seawall_core::hedge::Quantile;
 use seawall_core::latency::UsualLatency;
+use seawall_core::{Health, Time};
 
 use super::Lane;
 use crate::event::EventKind;
@@ -14,7 +17,8 @@ use crate::{clock, random};
 
 const CLOSED: u64 = 0b01;
 const CLEAN: u64 = 0b10;
-const FLAG_BITS: u32 = 2;
+const QUARANTINED: u64 = 0b100;
+const FLAG_BITS: u32 = 3;
 
 #[derive(Debug)]
 pub(super) struct SharedCircuit {
@@ -22,19 +26,32 @@ pub(super) struct SharedCircuit {
     summary: AtomicU64,
     circuit: Mutex<Circuit>,
     pub(super) usual: UsualLatency,
+    pub(super) hedge_delay: Quantile,
+    /// When a readiness probe last found that the key had been used.
+    pub(super) last_known_use: Mutex<Time>,
 }
 
 impl SharedCircuit {
     pub(super) fn new(quarantined: bool) -> Self {
-        let mut circuit = Circuit::default();
+        let (mut circuit, now) = (Circuit::default(), clock::now());
         if quarantined {
-            circuit.quarantine();
+            circuit.quarantine(now);
         }
         Self {
             summary: AtomicU64::new(summarise(&circuit)),
             circuit: Mutex::new(circuit),
             usual: UsualLatency::default(),
+            hedge_delay: Quantile::default(),
+            last_known_use: Mutex::new(now),
         }
+    }
+
+    pub(super) fn is_calm(&self) -> bool {
+        self.summary.load(Acquire) & CLEAN != 0 || self.circuit.lock().is_calm()
+    }
+
+    pub(super) fn outage(&self) -> Option<Outage> {
+        self.circuit.lock().outage()
     }
 
     pub(super) fn state(&self) -> State {
@@ -43,15 +60,23 @@ impl SharedCircuit {
 }
 
 fn summarise(circuit: &Circuit) -> u64 {
-    let closed = if circuit.state() == State::Closed { CLOSED } else { 0 };
+    let state = match circuit.state() {
+        State::Closed => CLOSED,
+        State::Quarantined => QUARANTINED,
+        State::Open | State::HalfOpen => 0,
+    };
     let clean = if circuit.is_clean() { CLEAN } else { 0 };
-    circuit.generation() << FLAG_BITS | closed | clean
+    circuit.generation() << FLAG_BITS | state | clean
 }
 
 impl Lane {
     #[inline]
     pub(crate) fn circuit_is_closed(&self) -> bool {
         self.summary() & CLOSED != 0
+    }
+
+    pub(crate) fn is_quarantined(&self) -> bool {
+        self.summary() & QUARANTINED != 0
     }
 
     #[inline]

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
+use std::time::Duration;
 
-use seawall_core::limiter::{Entry, Limiter, Ticket};
-use seawall_core::settings::BulkheadSettings;
+use seawall_core::limiter::{Limiter, Ticket};
+use seawall_core::settings::{BulkheadSettings, Limit, Priority};
 
 use super::Lane;
 
@@ -18,18 +19,19 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    /// Sizes `limiter` by `settings`. `None` if they set no limit.
+    /// Sizes `limiter` by `settings`. `None` if they set no limit and it will not adapt.
     pub(super) fn new(
         limiter: &Arc<Limiter>,
         settings: &BulkheadSettings,
         queue: u32,
+        adapts: bool,
     ) -> Option<Self> {
         let slots = settings.slots();
         limiter.resize(slots.unwrap_or(u32::MAX));
-        slots.map(|_| Self {
+        (slots.is_some() || adapts).then(|| Self {
             limiter: limiter.clone(),
             queue,
-            covers_body: settings.limit.is_some(),
+            covers_body: matches!(settings.limit, Some(Limit::Of(_))),
         })
     }
 }
@@ -38,28 +40,50 @@ impl Gate {
 #[derive(Debug, Default)]
 pub(crate) struct Slots {
     taken: [bool; 2],
+    /// The calls in flight when it passed its last gate. Zero once its latency needs no report.
+    pub(super) crowd: u32,
+    /// The time that it had when it arrived.
+    pub(crate) allowed: Duration,
     /// Its place in the queue of the first gate that it has not passed.
-    ticket: Option<Ticket>,
+    ticket: Option<Box<Ticket>>,
 }
 
 impl Slots {
-    /// Takes a slot at each gate in turn. `false` if a queue is full.
+    /// Takes a slot at each gate in turn, for as long as one is free.
     #[inline]
-    pub(crate) fn poll_take(&mut self, lane: &Lane, waker: &Waker) -> Poll<bool> {
+    pub(crate) fn try_take(&mut self, lane: &Lane) -> bool {
+        !self.is_waiting() && self.pass(lane, Limiter::try_take)
+    }
+
+    pub(crate) fn take_anyway(&mut self, lane: &Lane) {
+        self.pass(lane, |limiter| Some(limiter.take_anyway()));
+    }
+
+    /// Queues at each gate that is full. `false` if a queue has no room for it.
+    pub(crate) fn poll_take(
+        &mut self,
+        lane: &Lane,
+        priority: Priority,
+        waker: &Waker,
+    ) -> Poll<bool> {
         for (gate, taken) in lane.gates.iter().zip(&mut self.taken) {
-            let Some(gate) = gate.as_ref().filter(|_| !*taken) else { continue };
-            if self.ticket.is_none() {
-                match gate.limiter.enter(gate.queue, waker) {
-                    Entry::Admitted => {}
-                    Entry::Queued(ticket) => self.ticket = Some(ticket),
-                    Entry::Full => return Poll::Ready(false),
-                }
+            let Some(Gate { limiter, queue, .. }) = gate.as_ref().filter(|_| !*taken) else {
+                continue;
+            };
+            if self.ticket.is_none() && limiter.try_take().is_none() {
+                let Some(ticket) = limiter.join(priority, *queue, waker) else {
+                    return Poll::Ready(false);
+                };
+                self.ticket = Some(Box::new(ticket));
             }
             if let Some(ticket) = &self.ticket {
-                ready!(gate.limiter.poll(ticket, waker));
+                let is_granted = ready!(limiter.poll(ticket, waker));
                 self.ticket = None;
+                if !is_granted {
+                    return Poll::Ready(false);
+                }
             }
-            *taken = true;
+            (*taken, self.crowd) = (true, limiter.in_flight());
         }
         Poll::Ready(true)
     }
@@ -76,19 +100,35 @@ impl Slots {
     }
 
     #[inline]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.taken == [false; 2] && self.ticket.is_none()
+        self.taken == [false; 2] && !self.is_waiting()
+    }
+
+    #[inline]
+    fn pass(&mut self, lane: &Lane, take: impl Fn(&Limiter) -> Option<u32>) -> bool {
+        for (gate, taken) in lane.gates.iter().zip(&mut self.taken) {
+            let Some(gate) = gate.as_ref().filter(|_| !*taken) else { continue };
+            let Some(crowd) = take(&gate.limiter) else { return false };
+            (*taken, self.crowd) = (true, crowd);
+        }
+        true
     }
 
     #[inline]
     fn release_where(&mut self, lane: &Lane, is_due: impl Fn(&Gate) -> bool) {
+        self.crowd = 0;
         for (gate, taken) in lane.gates.iter().zip(&mut self.taken) {
             let Some(gate) = gate else { continue };
             if *taken && is_due(gate) {
                 *taken = false;
                 gate.limiter.release();
             } else if !*taken && let Some(ticket) = self.ticket.take() {
-                gate.limiter.leave(ticket);
+                gate.limiter.leave(*ticket);
             }
         }
     }

@@ -1,11 +1,13 @@
 //! A view of one key's state.
 
 use seawall_core::circuit::State;
+use serde::{Serialize, Serializer};
 
 use super::Lane;
+use crate::clock;
 
 /// The state of one key of a dependency, at one moment.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct KeyStatus {
     /// The scheme, host and port.
@@ -15,7 +17,10 @@ pub struct KeyStatus {
     /// The partition.
     pub partition: Option<String>,
     /// Where its circuit stands.
+    #[serde(serialize_with = "by_name")]
     pub circuit: State,
+    /// The operation has a bulkhead of its own.
+    pub has_own_limit: bool,
     /// The slots of the operation's own bulkhead if it has one, or else of the origin's.
     pub limit: Option<u32>,
     /// The calls that hold one of those slots.
@@ -24,6 +29,8 @@ pub struct KeyStatus {
     pub queued: u32,
     /// The tokens in the origin's retry budget.
     pub retry_tokens: f64,
+    /// The calls a second that may start, if they are paced.
+    pub pace: Option<f64>,
 }
 
 impl KeyStatus {
@@ -32,12 +39,21 @@ impl KeyStatus {
         Self {
             origin: lane.names().origin.clone(),
             operation: lane.names().operation.clone(),
-            partition: lane.lasting.key.0.partition.as_deref().map(str::to_owned),
+            partition: lane.partition().map(str::to_owned),
             circuit: lane.lasting.circuit.state(),
-            limit: limiter.map(|limiter| limiter.limit()),
+            has_own_limit: lane.gates[0].is_some(),
+            limit: limiter.map(|limiter| limiter.limit()).filter(|&limit| limit != u32::MAX),
             in_flight: limiter.map_or(0, |limiter| limiter.in_flight()),
             queued: limiter.map_or(0, |limiter| limiter.queued()),
             retry_tokens: lane.budget().balance(),
+            pace: lane
+                .quota
+                .as_ref()
+                .and_then(|quota| quota.lock().rate(&lane.settings().pace, clock::now())),
         }
     }
+}
+
+fn by_name<S: Serializer>(state: &State, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(state)
 }

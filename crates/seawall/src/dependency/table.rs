@@ -1,7 +1,7 @@
 //! A dependency's lanes, by key and bounded in number.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -11,12 +11,13 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use seawall_core::Time;
 
+use super::host::Host;
 use super::key::OwnedKey;
-use super::lane::{Host, Lasting};
+use super::lane::{Lasting, Watcher};
 use super::shared_circuit::SharedCircuit;
-use super::{Key, Lane, Names, Origin, Target};
+use super::{Common, Key, Lane, Names, Origin, Target};
 use crate::clock;
-use crate::event::{EventKind, Reporter};
+use crate::event::EventKind;
 use crate::policy::Rules;
 
 /// A key that is unused for this long is forgotten, even with its circuit open.
@@ -34,7 +35,7 @@ pub(super) struct Table {
     has_routes: AtomicBool,
     rules: ArcSwap<Rules>,
     name: Option<Arc<str>>,
-    reporter: Arc<Reporter>,
+    pub(super) common: Arc<Common>,
     upkeep: Mutex<Upkeep>,
 }
 
@@ -46,17 +47,18 @@ struct Upkeep {
     hosts: HashMap<Option<Origin<'static>>, Weak<Host>>,
     /// For keys that found no room: a lane for each declared operation, and one for the rest.
     overflow: HashMap<OwnedKey, Arc<Lane>>,
-    quarantined: bool,
+    /// The operations that an operator holds open. `None` stands for all.
+    quarantined: HashSet<Option<String>>,
 }
 
 impl Table {
-    pub(super) fn new(name: Option<Arc<str>>, rules: Arc<Rules>, reporter: Reporter) -> Self {
+    pub(super) fn new(name: Option<Arc<str>>, rules: Arc<Rules>, common: Common) -> Self {
         Self {
             lanes: papaya::HashMap::default(),
             has_routes: AtomicBool::new(!rules.routes.is_empty()),
             rules: ArcSwap::new(rules),
             name,
-            reporter: Arc::new(reporter),
+            common: Arc::new(common),
             upkeep: Mutex::default(),
         }
     }
@@ -86,11 +88,7 @@ impl Table {
 
     pub(super) fn set_rules(&self, rules: Arc<Rules>) {
         let mut upkeep = self.upkeep.lock();
-        let renew = |lane: &Arc<Lane>| {
-            let renewed = Lane::new(lane.lasting.clone(), &rules);
-            renewed.touched.store(lane.touched.load(Relaxed), Relaxed);
-            Arc::new(renewed)
-        };
+        let renew = |lane: &Arc<Lane>| Arc::new(lane.renewed(&rules));
         let lanes = self.lanes.pin();
         for (key, _) in &upkeep.ring {
             lanes.update(key.clone(), renew);
@@ -100,16 +98,20 @@ impl Table {
         self.rules.store(rules);
     }
 
-    pub(super) fn set_quarantined(&self, quarantined: bool) {
-        let mut upkeep = self.upkeep.lock();
-        upkeep.quarantined = quarantined;
-        let lanes = self.all_lanes(&upkeep);
-        // Observers hear of each change, and may call back in.
-        drop(upkeep);
-        for lane in lanes {
-            lane.change_circuit(
-                |circuit, _| if quarantined { circuit.quarantine() } else { circuit.reset() },
-            );
+    pub(super) fn quarantine(&self, operation: Option<&str>) {
+        self.upkeep.lock().quarantined.insert(operation.map(str::to_owned));
+        // No lock is held, since observers hear of each change and may call back in.
+        for lane in self.lanes() {
+            if operation.is_none() || lane.names().operation.as_deref() == operation {
+                lane.change_circuit(|circuit, moment| circuit.quarantine(moment.now));
+            }
+        }
+    }
+
+    pub(super) fn reset(&self) {
+        self.upkeep.lock().quarantined.clear();
+        for lane in self.lanes() {
+            lane.change_circuit(|circuit, _| circuit.reset());
         }
     }
 
@@ -120,10 +122,7 @@ impl Table {
     fn lane_for(&self, key: &Key<'_>) -> Arc<Lane> {
         let guard = self.lanes.guard();
         let Some(lane) = self.lanes.get(key, &guard) else { return self.add(key) };
-        // Writing only when it changes keeps a busy lane's cache line shared.
-        if !lane.touched.load(Relaxed) {
-            lane.touched.store(true, Relaxed);
-        }
+        lane.touch();
         lane.clone()
     }
 
@@ -171,13 +170,16 @@ impl Table {
         has_circuit: bool,
         rules: &Rules,
     ) -> Arc<Lane> {
+        let operation = key.0.operation.as_deref().map(str::to_owned);
+        let is_quarantined =
+            upkeep.quarantined.contains(&None) || upkeep.quarantined.contains(&operation);
         let lasting = Lasting {
             names: Arc::new(Names::of(self.name.clone(), &key.0)),
             key,
             host,
             has_circuit,
-            circuit: Arc::new(SharedCircuit::new(upkeep.quarantined)),
-            reporter: self.reporter.clone(),
+            circuit: Arc::new(SharedCircuit::new(is_quarantined)),
+            common: self.common.clone(),
         };
         Arc::new(Lane::new(lasting, rules))
     }
@@ -195,7 +197,7 @@ impl Table {
                 break;
             }
             let Some(lane) = lanes.get(&key) else { continue };
-            if lane.touched.swap(false, Relaxed) || Arc::strong_count(lane) > 1 {
+            if lane.was_touched(Watcher::Eviction) || Arc::strong_count(lane) > 1 {
                 upkeep.ring.push_back((key, now));
             } else if is_stale || lane.circuit_is_closed() {
                 lanes.remove(&key);

@@ -30,7 +30,9 @@ impl<K, P> StageLayer<K, P> {
     where
         P: Sealed,
     {
-        let base = P::default_settings();
+        let mut base = P::default_settings();
+        // A limit that was stacked by hand is the one that was asked for.
+        base.bulkhead.adaptive = false;
         let rules = changed(&base, change).unwrap_or_else(|defect| Rules::defective(base, defect));
         Self { stages, protocol, dependency: unnamed(rules) }
     }
@@ -71,7 +73,7 @@ fn changed(base: &Settings, change: impl FnOnce(&mut Settings)) -> Result<Rules,
 }
 
 fn unnamed(rules: Rules) -> Dependency {
-    Dependency::new(None, Arc::new(rules), Arc::default())
+    Dependency::new(None, Arc::new(rules), Arc::default(), Arc::default())
 }
 
 impl<K: Clone, P: Clone, S> Layer<S> for StageLayer<K, P> {

@@ -14,6 +14,12 @@ pub trait Stage<P: Protocol<Req>, Req>: Clone {
     /// What it remembers during one call.
     type State: Default;
 
+    /// Whether it may send a hedge. The engine leaves out the race if not.
+    const HEDGES: bool = false;
+
+    /// Whether it makes attempts, each of which gets a span.
+    const RETRIES: bool = false;
+
     /// Lets the request through, answers in its place, or makes it wait.
     fn enter(
         &self,
@@ -30,6 +36,11 @@ pub trait Stage<P: Protocol<Req>, Req>: Clone {
         call: &mut Call<P, Req>,
         outcome: &mut Outcome<P::Response>,
     ) -> Flow;
+
+    /// The request and the call for a hedge, if one may be sent now.
+    fn hedge(&self, _call: &mut Call<P, Req>) -> Option<(Req, Call<P, Req>)> {
+        None
+    }
 }
 
 /// `Continue` to go further in, or `Break` with an outcome.
@@ -61,6 +72,9 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
 {
     type State = NestState<Outer::State, Inner::State>;
 
+    const HEDGES: bool = Outer::HEDGES || Inner::HEDGES;
+    const RETRIES: bool = Outer::RETRIES || Inner::RETRIES;
+
     #[inline]
     fn enter(
         &self,
@@ -70,8 +84,9 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
         cx: &mut Context<'_>,
     ) -> Entry<P::Response> {
         if !state.is_inside {
-            if let answer @ ControlFlow::Break(_) =
-                ready!(self.0.enter(&mut state.outer, call, request, cx))
+            if !self.is_passed_by(call)
+                && let answer @ ControlFlow::Break(_) =
+                    ready!(self.0.enter(&mut state.outer, call, request, cx))
             {
                 return Poll::Ready(answer);
             }
@@ -91,9 +106,27 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
             if self.1.leave(&mut state.inner, call, outcome) == Flow::Again {
                 return Flow::Again;
             }
+            if self.is_passed_by(call) {
+                return Flow::Out;
+            }
             state.is_inside = false;
         }
         self.0.leave(&mut state.outer, call, outcome)
+    }
+
+    fn hedge(&self, call: &mut Call<P, Req>) -> Option<(Req, Call<P, Req>)> {
+        self.0.hedge(call).or_else(|| self.1.hedge(call))
+    }
+}
+
+impl<Outer, Inner> Nest<Outer, Inner> {
+    /// The stages outside the one that hedges belong to the whole call, not to an attempt in a race.
+    #[inline]
+    fn is_passed_by<P: Protocol<Req>, Req>(&self, call: &Call<P, Req>) -> bool
+    where
+        Inner: Stage<P, Req>,
+    {
+        Inner::HEDGES && call.is_racing
     }
 }
 

@@ -77,6 +77,37 @@ impl Log {
             EventKind::Fallback { rung, reason } => {
                 log!(WARN, "fallback answered", rung, ?reason);
             }
+            EventKind::Hedge => {
+                log!(INFO, "hedging");
+            }
+            EventKind::WouldRefuse { reason } => {
+                log!(WARN, "would have refused or held back", ?reason);
+            }
+            EventKind::Adapted { limit: Some(limit) } => {
+                log!(WARN, "limit tightened", limit);
+            }
+            EventKind::Adapted { limit: None } => {
+                log!(INFO, "limit lifted");
+            }
+            EventKind::StaleUnwitnessed => {
+                log!(
+                    WARN,
+                    "no stale copy kept; give a scope, set `fallback.public` or add `WitnessLayer`"
+                );
+            }
+            EventKind::Finished { .. } => {}
+            EventKind::UnknownDependency => {
+                log!(WARN, "this dependency is not in the policy file, so it gets the defaults");
+            }
+            EventKind::PolicyLoaded => {
+                log!(INFO, "policy loaded");
+            }
+            EventKind::PolicyRejected { problem } => {
+                log!(ERROR, "policy rejected; the last good one stays", problem);
+            }
+            EventKind::Drained { cut_off } => {
+                log!(INFO, "drained", cut_off);
+            }
             EventKind::KeysExhausted => {
                 log!(WARN, "no room for a new key; raise `max_keys` or use fewer");
             }

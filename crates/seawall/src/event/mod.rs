@@ -39,6 +39,8 @@ pub enum EventKind<'a> {
         /// How the attempt failed.
         reason: ErrorKind,
     },
+    /// A slow read is being sent a second time.
+    Hedge,
     /// A call failed, and is not tried again.
     GaveUp {
         /// The attempts made.
@@ -52,6 +54,16 @@ pub enum EventKind<'a> {
     Refused {
         /// What turned it away.
         reason: ErrorKind,
+    },
+    /// A request would have been turned away or held back, but for `observe_only`.
+    WouldRefuse {
+        /// What would have done so.
+        reason: ErrorKind,
+    },
+    /// An adaptive bulkhead has tightened, or has let go.
+    Adapted {
+        /// The limit that it starts from. `None` once it has let go.
+        limit: Option<u32>,
     },
     /// Time ran out.
     TimedOut {
@@ -76,4 +88,31 @@ pub enum EventKind<'a> {
     },
     /// There was no room for a new key, so the call shares a limit and has no circuit.
     KeysExhausted,
+    /// No stale copy was kept, because nothing says that the response could be anyone's.
+    StaleUnwitnessed,
+    /// A call through a standard stack has its response head or its error. It is not logged.
+    Finished {
+        /// How many times it was sent.
+        attempts: u32,
+        /// How long it took.
+        latency: Duration,
+        /// How it failed, if it did.
+        failure: Option<ErrorKind>,
+        /// A fallback answered.
+        is_degraded: bool,
+    },
+    /// The dependency is not in the policy file, so its name may be a typo.
+    UnknownDependency,
+    /// A new policy is in force.
+    PolicyLoaded,
+    /// A policy file cannot be used, and the last good policy stays in force.
+    PolicyRejected {
+        /// The file, the key and what is wrong.
+        problem: &'a str,
+    },
+    /// A shutdown has ended.
+    Drained {
+        /// The calls that had not finished.
+        cut_off: usize,
+    },
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 
@@ -26,18 +28,23 @@ impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
 
 /// The observers that a `Seawall`'s dependencies share.
 #[derive(Default)]
-pub(crate) struct Observers(ArcSwap<Vec<Arc<dyn Observer>>>);
+pub(crate) struct Observers {
+    all: ArcSwap<Vec<Arc<dyn Observer>>>,
+    /// Cheaper for every call to read than `all`.
+    has_any: AtomicBool,
+}
 
 impl Observers {
     pub(crate) fn add(&self, observer: impl Observer) {
         let observer: Arc<dyn Observer> = Arc::new(observer);
-        self.0.rcu(|others| others.iter().chain([&observer]).cloned().collect::<Vec<_>>());
+        self.has_any.store(true, Relaxed);
+        self.all.rcu(|others| others.iter().chain([&observer]).cloned().collect::<Vec<_>>());
     }
 }
 
 impl fmt::Debug for Observers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} observers", self.0.load().len())
+        write!(f, "{} observers", self.all.load().len())
     }
 }
 
@@ -53,9 +60,17 @@ impl Reporter {
         Self { log: Log::default(), observers }
     }
 
+    #[inline]
+    pub(crate) fn is_observed(&self) -> bool {
+        self.observers.has_any.load(Relaxed)
+    }
+
     pub(crate) fn emit(&self, event: &Event<'_>) {
         self.log.write(event);
-        for observer in self.observers.0.load().iter() {
+        if !self.is_observed() {
+            return;
+        }
+        for observer in self.observers.all.load().iter() {
             // The panic hook has already reported it, and this may be running in a `Drop`.
             let _ = catch_unwind(AssertUnwindSafe(|| observer.observe(event)));
         }

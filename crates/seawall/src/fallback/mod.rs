@@ -1,13 +1,24 @@
 //! The fallback layer.
 
+mod descent;
+mod keeper;
 mod ladder;
+mod reconcile;
 mod rung;
 mod stage;
+#[cfg(feature = "stale")]
+mod stale_cache;
 
 use seawall_core::settings::Limit;
 
+pub(crate) use self::keeper::{Keeper, StaleStage};
 pub use self::ladder::Ladder;
+pub use self::reconcile::Reconciled;
 pub use self::rung::Rung;
+#[cfg(feature = "stale")]
+pub use self::stale_cache::StaleCache;
+#[cfg(feature = "stale")]
+pub(crate) use self::stale_cache::bounded;
 use crate::engine::{StageLayer, StageService};
 use crate::protocol::{Markable, Protocol, Sealed};
 

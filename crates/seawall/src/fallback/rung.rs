@@ -8,20 +8,25 @@ use std::time::Duration;
 use tower::ServiceExt;
 use tower_service::Service;
 
-use crate::protocol::{Protocol, Receive};
+use super::Keeper;
+use crate::protocol::{Handover, Protocol, Receive};
 use crate::{BoxError, Error};
 
 pub(super) type Answering<Res> = Pin<Box<dyn Future<Output = Result<Res, BoxError>> + Send>>;
 
 type Answer<Req, Res> = Arc<dyn Fn(Req, &Error) -> Answering<Res> + Send + Sync>;
+type Place<Req, Res> = Arc<dyn Fn(&Req) -> Box<dyn Keeper<Res>> + Send + Sync>;
+type Rewrite<Req> = Arc<dyn Fn(&mut Req) + Send + Sync>;
 type Condition = Arc<dyn Fn(&Error) -> bool + Send + Sync>;
 
-/// One fallback: a value, a function or another service. Its name marks what it answers.
+/// One fallback: a value, a function, another service or a stale copy. Its name marks what it answers.
 #[must_use]
 pub struct Rung<P: Protocol<Req>, Req> {
     pub(super) name: Arc<str>,
     pub(super) source: Source<Req, P::Response>,
     pub(super) conditions: Vec<Condition>,
+    pub(super) rewrites: Vec<Rewrite<Req>>,
+    pub(crate) handover: Handover,
     pub(super) needs: Duration,
     pub(super) reserve: Duration,
 }
@@ -30,6 +35,9 @@ pub(super) enum Source<Req, Res> {
     Value(Arc<dyn Fn() -> Res + Send + Sync>),
     Function(Answer<Req, Res>),
     Service(Answer<Req, Res>),
+    Reconcile(Answer<Req, Res>),
+    /// From the user's own cache, or else from the dependency's.
+    Stale(Option<Place<Req, Res>>),
 }
 
 impl<P: Protocol<Req>, Req> Rung<P, Req> {
@@ -60,10 +68,11 @@ impl<P: Protocol<Req>, Req> Rung<P, Req> {
         Self::of(name, Source::Function(Arc::new(answer)))
     }
 
-    /// Sends the request, as it is, to `service`.
+    /// Sends the request to `service`, which is usually another dependency's client.
     ///
-    /// A write goes there only if it is idempotent or was provably not applied. A response that
-    /// is itself a failure moves on to the next rung.
+    /// An HTTP request first loses every header that could be a credential; add the service's own
+    /// with [`rewrite`](Self::rewrite). A write goes there only if it is idempotent or was provably
+    /// not applied. A response that is itself a failure moves on to the next rung.
     pub fn service<S>(name: &str, service: S) -> Self
     where
         P: Receive<Req, S::Response>,
@@ -75,6 +84,25 @@ impl<P: Protocol<Req>, Req> Rung<P, Req> {
             Box::pin(async move { answering.await.map(P::receive).map_err(Into::into) })
         };
         Self::of(name, Source::Service(Arc::new(answer)))
+    }
+
+    /// Answers with a copy that `fallback.stale_for` has kept. Without this rung, the standard
+    /// stack tries such a copy before any other.
+    pub fn stale() -> Self {
+        Self::of("stale", Source::Stale(None))
+    }
+
+    /// Changes the request before this rung gets it: its URL, its model or its credentials.
+    pub fn rewrite(mut self, change: impl Fn(&mut Req) + Send + Sync + 'static) -> Self {
+        self.rewrites.push(Arc::new(change));
+        self
+    }
+
+    /// Declares that this rung's service shares the primary's record of idempotency keys, so a
+    /// keyed write may go there even if its effect is unknown.
+    pub fn shares_keys(mut self) -> Self {
+        self.handover.shares_keys = true;
+        self
     }
 
     /// Tries it only when `test` passes, which is given the primary's failure. Every test that is
@@ -95,11 +123,13 @@ impl<P: Protocol<Req>, Req> Rung<P, Req> {
         Self { reserve: time, ..self }
     }
 
-    fn of(name: &str, source: Source<Req, P::Response>) -> Self {
+    pub(super) fn of(name: &str, source: Source<Req, P::Response>) -> Self {
         Self {
             name: name.into(),
             source,
             conditions: Vec::new(),
+            rewrites: Vec::new(),
+            handover: Handover::default(),
             needs: Duration::ZERO,
             reserve: Duration::ZERO,
         }
@@ -112,8 +142,17 @@ impl<P: Protocol<Req>, Req> Clone for Rung<P, Req> {
             Source::Value(value) => Source::Value(value.clone()),
             Source::Function(answer) => Source::Function(answer.clone()),
             Source::Service(answer) => Source::Service(answer.clone()),
+            Source::Reconcile(answer) => Source::Reconcile(answer.clone()),
+            Source::Stale(place) => Source::Stale(place.clone()),
         };
-        Self { name: self.name.clone(), source, conditions: self.conditions.clone(), ..*self }
+        Self {
+            name: self.name.clone(),
+            source,
+            conditions: self.conditions.clone(),
+            rewrites: self.rewrites.clone(),
+            handover: self.handover.clone(),
+            ..*self
+        }
     }
 }
 

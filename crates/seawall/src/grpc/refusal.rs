@@ -12,7 +12,7 @@ static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
 fn code(error: &Error) -> u8 {
     match error.kind() {
-        ErrorKind::BulkheadFull => RESOURCE_EXHAUSTED,
+        ErrorKind::BulkheadFull | ErrorKind::RateLimited => RESOURCE_EXHAUSTED,
         ErrorKind::Misconfigured => INTERNAL,
         ErrorKind::GrpcStatus(code) => code,
         _ if error.verdict().expired => DEADLINE_EXCEEDED,

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use seawall_core::Verdict;
 
 use super::headers::retry;
 use super::status;
 use crate::protocol::transport;
-use crate::{BoxError, Error, cause, grpc};
+use crate::{Body, BoxError, Error, Validity, cause, grpc};
 
 type OnResponse = dyn Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync;
+type Validator = dyn Fn(&HeaderMap, &[u8]) -> Validity + Send + Sync;
 type OnError = dyn Fn(&cause::Dyn, Verdict) -> Verdict + Send + Sync;
 
 /// Classifies the responses to one request.
@@ -26,11 +27,24 @@ pub(super) struct Classifier {
 pub(super) struct UserRules {
     pub(super) response: Option<Arc<OnResponse>>,
     pub(super) error: Option<Arc<OnError>>,
+    pub(super) validator: Option<Arc<Validator>>,
 }
 
 impl Classifier {
     pub(super) fn user_rules(&mut self) -> &mut UserRules {
         Arc::make_mut(self.user.get_or_insert_default())
+    }
+
+    #[inline]
+    pub(super) fn validator(&self) -> Option<&Validator> {
+        self.user.as_ref()?.validator.as_deref()
+    }
+
+    /// The verdict on a response, whose gRPC status is known if it has been read whole.
+    #[inline]
+    pub(super) fn response_and_trailers(&self, response: &Response<Body>) -> Verdict {
+        let trailers = if self.grpc { response.body().held_trailers() } else { None };
+        self.response(response.status(), trailers.unwrap_or(response.headers()))
     }
 
     /// The verdict on a response head, or on gRPC trailers.

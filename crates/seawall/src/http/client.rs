@@ -3,21 +3,23 @@
 use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::uri::Scheme;
 use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use seawall_core::Verdict;
+use tracing::Span;
 
 use super::body::Role;
 use super::classifier::Classifier;
 use super::headers::{deadline, idempotency};
 use super::saved::SavedRequest;
-use super::{request, response};
+use super::{request, response, vetting};
 use crate::dependency::{Held, Origin, Target};
 use crate::policy::Effective;
 use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Sealed, Stamp, Upload};
-use crate::{Body, BoxError, Error, ErrorKind, Report, SettingsError, grpc};
+use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, SettingsError, Validity, grpc};
 
 /// The protocol of HTTP and gRPC clients.
 ///
@@ -56,6 +58,17 @@ impl Http {
         self
     }
 
+    /// Checks the headers and the whole body of each 2xx response that is not a stream. One that
+    /// is not healthy becomes an error, and so does one longer than `buffer_response` (1 MiB if
+    /// that is not set).
+    pub fn validate(
+        mut self,
+        validity: impl Fn(&HeaderMap, &[u8]) -> Validity + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier.user_rules().validator = Some(Arc::new(validity));
+        self
+    }
+
     /// Classifies the inner service's errors, given the built-in verdict to keep or replace.
     pub fn classify_error(
         mut self,
@@ -85,8 +98,8 @@ impl<B> Protocol<Request<B>> for Http {
         request.extensions().get().cloned()
     }
 
-    fn attach_key(&self, request: &mut Request<B>) -> Result<bool, SettingsError> {
-        idempotency::attach(request).map(|()| true)
+    fn attach_key(&self, request: &mut Request<B>) -> Result<Option<Arc<str>>, SettingsError> {
+        idempotency::attach(request).map(Some)
     }
 
     #[inline]
@@ -102,9 +115,32 @@ impl<B> Protocol<Request<B>> for Http {
         deadline::write(request, stamp, self.classifier.grpc)
     }
 
+    fn describe(&self, request: &Request<B>, span: &Span) {
+        span.record("http.request.method", request.method().as_str());
+    }
+
+    #[inline]
+    fn vetting_cap(
+        &self,
+        response: &Response<Body>,
+        settings: &Settings,
+        intent: &Intent,
+    ) -> Option<usize> {
+        vetting::cap(&self.classifier, response, settings, intent)
+    }
+
+    fn poll_vet(
+        &self,
+        response: &mut Response<Body>,
+        cap: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        vetting::poll(&self.classifier, response, cap, cx)
+    }
+
     #[inline]
     fn judge(&self, response: &Response<Body>) -> Verdict {
-        self.classifier.response(response.status(), response.headers())
+        self.classifier.response_and_trailers(response)
     }
 
     fn judge_error(&self, error: BoxError) -> Error {
@@ -162,7 +198,7 @@ impl Markable for Http {
 impl Sealed for Http {}
 
 #[inline]
-fn origin(uri: &Uri) -> Option<Origin<'_>> {
+pub(super) fn origin(uri: &Uri) -> Option<Origin<'_>> {
     let authority = uri.authority()?;
     let secure = uri.scheme() == Some(&Scheme::HTTPS);
     let host = authority.host();

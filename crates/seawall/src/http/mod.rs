@@ -6,6 +6,7 @@
 pub(crate) mod body;
 mod classifier;
 mod client;
+mod handover;
 mod headers;
 mod layers;
 mod render;
@@ -13,8 +14,13 @@ mod request;
 mod response;
 mod saved;
 mod server;
+#[cfg(feature = "stale")]
+pub(crate) mod stale;
 mod status;
+mod vetting;
 
 pub use self::body::ReplayBody;
 pub use self::client::Http;
 pub use self::server::Inbound;
+#[cfg(feature = "stale")]
+pub use self::stale::{Witness, WitnessLayer, witness};

@@ -20,14 +20,13 @@ struct Rendered {
 impl Error {
     /// The wait that a server asks of its own caller.
     pub(crate) fn wait_to_pass_on(&self) -> Option<Duration> {
-        let is_refusal = matches!(self.kind(), ErrorKind::BulkheadFull | ErrorKind::CircuitOpen);
-        self.retry_after().or(is_refusal.then_some(Duration::from_secs(1)))
+        self.retry_after().or(self.kind().is_refusal().then_some(Duration::from_secs(1)))
     }
 
     /// What a server tells its caller, with nothing of its insides.
     pub(crate) fn public_message(&self) -> &'static str {
         match self.kind() {
-            ErrorKind::BulkheadFull => "The service is overloaded.",
+            ErrorKind::BulkheadFull | ErrorKind::RateLimited => "The service is overloaded.",
             ErrorKind::CircuitOpen => "The service is unavailable for now.",
             ErrorKind::Timeout(_) => "The deadline has passed.",
             ErrorKind::Misconfigured => "The service is misconfigured.",
@@ -39,7 +38,7 @@ impl Error {
 /// The error as problem details (RFC 9457).
 pub(super) fn problem(error: Error) -> Response<Body> {
     let status = match error.kind() {
-        ErrorKind::BulkheadFull | ErrorKind::CircuitOpen => StatusCode::SERVICE_UNAVAILABLE,
+        kind if kind.is_refusal() => StatusCode::SERVICE_UNAVAILABLE,
         ErrorKind::Timeout(_) => StatusCode::GATEWAY_TIMEOUT,
         ErrorKind::Misconfigured => StatusCode::INTERNAL_SERVER_ERROR,
         _ => StatusCode::BAD_GATEWAY,

@@ -10,7 +10,7 @@ use seawall_core::Health;
 use super::body::{Role, Terms};
 use super::classifier::Classifier;
 use super::headers::degraded;
-use super::request::is_event_stream;
+use super::request;
 use crate::dependency::Held;
 use crate::protocol::BodyTerms;
 use crate::scope::Cutoff;
@@ -52,8 +52,16 @@ pub(super) fn annotate(response: &mut Response<Body>, report: &Report) {
 }
 
 pub(super) fn failure_kind(response: &Response<Body>) -> ErrorKind {
-    let code = grpc::status_code(response.headers());
+    let code = grpc::status_code(response.body().held_trailers().unwrap_or(response.headers()));
     code.map_or(ErrorKind::HttpStatus(response.status().as_u16()), ErrorKind::GrpcStatus)
+}
+
+#[inline]
+pub(super) fn is_event_stream(response: &Response<Body>) -> bool {
+    response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| request::is_event_stream(value.as_bytes()))
 }
 
 /// Puts the body under the call's deadline, and gives it what the call still holds.
@@ -68,11 +76,7 @@ pub(super) fn watch(
     if http_body::Body::is_end_stream(response.body()) {
         return;
     }
-    let is_stream = terms.streaming
-        || response
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|value| is_event_stream(value.as_bytes()));
+    let is_stream = terms.streaming || is_event_stream(response);
     let is_settled = response.body().is_in_memory();
     // How a stream ends, hours on, says little of the dependency. gRPC's verdict is in its trailers.
     if is_settled || is_stream && !classifier.grpc {

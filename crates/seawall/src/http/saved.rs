@@ -12,7 +12,7 @@ use http::{
 use super::ReplayBody;
 use super::body::SavedBody;
 use crate::Body;
-use crate::protocol::{Protocol, Replay, Upload};
+use crate::protocol::{Handover, Protocol, Replay, Upload};
 
 /// The most of a failed response's body that is kept while the call is retried.
 const MAX_SHELVED: usize = 64 * 1024;
@@ -50,6 +50,22 @@ where
 
     fn is_whole(saved: &SavedRequest) -> bool {
         saved.body.is_whole()
+    }
+
+    fn is_complete(saved: &SavedRequest) -> bool {
+        saved.body.is_complete()
+    }
+
+    fn hand_over(request: &mut Request<B>, terms: &Handover) {
+        super::handover::strip(request, terms);
+    }
+
+    #[cfg(feature = "stale")]
+    fn keeper(
+        request: &mut Request<B>,
+        lane: &Arc<crate::dependency::Lane>,
+    ) -> Option<Box<dyn crate::fallback::Keeper<Response<Body>>>> {
+        super::stale::keeper(request, lane)
     }
 
     fn restore(saved: &SavedRequest) -> Option<Request<B>> {

@@ -126,6 +126,7 @@ impl<B> Protocol<Request<B>> for Inbound {
         let (mut target, mut intent, is_grpc) = request::inspect(request);
         self.classifier.grpc = is_grpc;
         intent.inbound = true;
+        intent.is_health_check = is_health_check(request.uri().path());
         target.key.operation =
             target.key.operation.or_else(|| matched_path(request).map(Into::into));
         (target, intent)
@@ -205,6 +206,11 @@ impl fmt::Debug for Inbound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Inbound").field("classifier", &self.classifier).finish_non_exhaustive()
     }
+}
+
+#[inline]
+fn is_health_check(path: &str) -> bool {
+    matches!(path, "/livez" | "/readyz") || path.starts_with("/grpc.health.v1.Health/")
 }
 
 #[cfg(feature = "axum")]

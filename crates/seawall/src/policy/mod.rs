@@ -57,6 +57,8 @@ pub(crate) struct Resolved {
     pub(crate) defaults: Arc<Rules>,
     pub(crate) server: Arc<Rules>,
     pub(crate) dependencies: BTreeMap<String, Arc<Rules>>,
+    /// A file is meant to name every dependency.
+    pub(crate) is_from_file: bool,
 }
 
 impl Policy {
@@ -119,7 +121,7 @@ impl Policy {
             Ok((name.clone(), rules))
         });
         let dependencies = dependencies.collect::<Result<_, SettingsError>>()?;
-        Ok(Resolved { defaults, server, dependencies })
+        Ok(Resolved { defaults, server, dependencies, is_from_file: false })
     }
 }
 
@@ -159,6 +161,7 @@ impl Resolved {
             defaults: Arc::new(Rules::built_in(Settings::default())),
             server: Arc::new(Rules::built_in(Settings::server())),
             dependencies: BTreeMap::new(),
+            is_from_file: false,
         }
     }
 

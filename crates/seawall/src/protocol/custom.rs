@@ -5,12 +5,13 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use seawall_core::Verdict;
 
 use super::{Intent, Markable, Protocol, Receive, Replay, Safety, Sealed, Upload, transport};
 use crate::dependency::Target;
-use crate::{BoxError, Error, ErrorKind, Report, Reported, cause};
+use crate::{BoxError, Error, ErrorKind, Report, Reported, Settings, Validity, cause};
 
 /// The protocol for a service with your own request, response and error types.
 ///
@@ -52,6 +53,7 @@ struct Hooks<Req, Res> {
     partition: Option<Namer<Req>>,
     declarations: Vec<(Safety, Test<Req, bool>)>,
     response: Option<Test<Res, Verdict>>,
+    validator: Option<Test<Res, Validity>>,
     errors: Vec<Test<cause::Dyn, Option<Verdict>>>,
 }
 
@@ -96,6 +98,11 @@ impl<Req, Res, Out> Custom<Req, Res, Out> {
     /// Classifies `Ok` values, for a service that reports some failures that way.
     pub fn classify(self, verdict: impl Fn(&Res) -> Verdict + Send + Sync + 'static) -> Self {
         self.hook(|hooks| hooks.response = Some(Arc::new(verdict)))
+    }
+
+    /// Checks each successful value. One that is not healthy becomes an error.
+    pub fn validate(self, validity: impl Fn(&Res) -> Validity + Send + Sync + 'static) -> Self {
+        self.hook(|hooks| hooks.validator = Some(Arc::new(validity)))
     }
 
     /// Classifies errors that are, or are caused by, an `E`. Call it once for each such type.
@@ -161,6 +168,22 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
             }
         }
         (target, Intent { safety, accepts_any_value: true, ..Intent::default() })
+    }
+
+    #[inline]
+    fn vetting_cap(&self, response: &Res, _: &Settings, _: &Intent) -> Option<usize> {
+        self.hooks.as_ref()?.validator.as_ref()?;
+        self.judge(response).is_final_answer().then_some(0)
+    }
+
+    fn poll_vet(
+        &self,
+        response: &mut Res,
+        _: usize,
+        _: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        let validator = self.hooks.as_ref().and_then(|hooks| hooks.validator.as_ref());
+        Poll::Ready(validator.map_or(Ok(()), |validate| validate(response).into_result()))
     }
 
     #[inline]
@@ -245,6 +268,7 @@ impl<Req, Res> Hooks<Req, Res> {
         partition: None,
         declarations: Vec::new(),
         response: None,
+        validator: None,
         errors: Vec::new(),
     };
 }
@@ -256,6 +280,7 @@ impl<Req, Res> Clone for Hooks<Req, Res> {
             partition: self.partition.clone(),
             declarations: self.declarations.clone(),
             response: self.response.clone(),
+            validator: self.validator.clone(),
             errors: self.errors.clone(),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use seawall_core::settings::Priority;
+
 /// How safe a request is to repeat, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Safety {
@@ -21,6 +23,8 @@ pub struct Intent {
     pub(crate) streaming: bool,
     /// The request is being served, not sent.
     pub(crate) inbound: bool,
+    /// It asks whether the server is healthy, and must never be shed.
+    pub(crate) is_health_check: bool,
     /// A fixed value may stand in for the response even if this is no read.
     pub(crate) accepts_any_value: bool,
     pub(crate) overrides: Option<Box<Overrides>>,
@@ -32,6 +36,7 @@ pub(crate) struct Overrides {
     pub(crate) total: Option<Duration>,
     pub(crate) attempt: Option<Duration>,
     pub(crate) attempts: Option<u32>,
+    pub(crate) priority: Option<Priority>,
 }
 
 impl Intent {

@@ -9,12 +9,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::HeaderName;
 use seawall_core::Verdict;
+use tracing::Span;
 
 pub use self::custom::Custom;
 pub(crate) use self::intent::{Intent, Overrides, Safety};
 pub(crate) use self::upload::Upload;
-use crate::dependency::{Held, Target};
+use crate::dependency::{Held, Lane, Target};
+use crate::fallback::Keeper;
 use crate::policy::Effective;
 use crate::scope::Cutoff;
 use crate::{BoxError, Error, ErrorKind, Report, Settings, SettingsError};
@@ -45,10 +48,10 @@ pub trait Protocol<Req>: Clone + Sealed {
         None
     }
 
-    /// Makes sure that the request carries an idempotency key. `false` if it has no place for one.
+    /// Makes sure that the request carries an idempotency key. `None` if it has no place for one.
     #[doc(hidden)]
-    fn attach_key(&self, _request: &mut Req) -> Result<bool, SettingsError> {
-        Ok(false)
+    fn attach_key(&self, _request: &mut Req) -> Result<Option<Arc<str>>, SettingsError> {
+        Ok(None)
     }
 
     /// The timeout that the request itself carries.
@@ -62,6 +65,32 @@ pub trait Protocol<Req>: Clone + Sealed {
     #[doc(hidden)]
     fn stamp(&self, _request: &mut Req, _stamp: Stamp<'_>) -> bool {
         true
+    }
+
+    /// Adds to the span of an attempt.
+    #[doc(hidden)]
+    fn describe(&self, _request: &Req, _span: &Span) {}
+
+    /// How much of the response may be read to vet it. `None` if it needs no vetting.
+    #[doc(hidden)]
+    fn vetting_cap(
+        &self,
+        _response: &Self::Response,
+        _settings: &Settings,
+        _intent: &Intent,
+    ) -> Option<usize> {
+        None
+    }
+
+    /// Fails if the response breaks off, or a validator rejects it.
+    #[doc(hidden)]
+    fn poll_vet(
+        &self,
+        _response: &mut Self::Response,
+        _cap: usize,
+        _cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
     }
 
     #[doc(hidden)]
@@ -108,6 +137,22 @@ pub trait Replay<Req>: Protocol<Req> {
     #[doc(hidden)]
     fn is_whole(_saved: &Self::Saved) -> bool {
         true
+    }
+
+    /// Whether all of it is in memory, so that two attempts can be sent at once.
+    #[doc(hidden)]
+    fn is_complete(_saved: &Self::Saved) -> bool {
+        true
+    }
+
+    /// Removes what another provider must not see.
+    #[doc(hidden)]
+    fn hand_over(_request: &mut Req, _terms: &Handover) {}
+
+    /// The request's place among the copies that `fallback.stale_for` keeps.
+    #[doc(hidden)]
+    fn keeper(_request: &mut Req, _lane: &Arc<Lane>) -> Option<Box<dyn Keeper<Self::Response>>> {
+        None
     }
 
     /// The request again. Whatever is missing from it fails when read.
@@ -158,4 +203,12 @@ pub struct BodyTerms {
     /// When a body that is not a stream must have ended. `None` if this is no deadline layer.
     pub(crate) cutoff: Option<Cutoff>,
     pub(crate) streaming: bool,
+}
+
+/// What another provider may be given of a request.
+#[derive(Clone, Debug, Default)]
+pub struct Handover {
+    pub(crate) kept_headers: Vec<HeaderName>,
+    /// It recognises the keys that were sent to the primary.
+    pub(crate) shares_keys: bool,
 }

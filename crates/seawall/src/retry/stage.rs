@@ -1,5 +1,6 @@
 //! Saves the request, and sends it again after a failure.
 
+use std::mem;
 use std::ops::ControlFlow;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -24,6 +25,8 @@ pub struct Retrying<Res> {
     /// The attempts that have failed.
     failed: u32,
     retry: Retry,
+    /// A validator has rejected an answer, which earns one more attempt and no more.
+    was_rejected: bool,
     shelve_until: Time,
     resume_at: Time,
     /// What the caller gets if the next attempt is never sent.
@@ -32,6 +35,8 @@ pub struct Retrying<Res> {
 
 impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
     type State = Option<Box<Retrying<P::Response>>>;
+
+    const RETRIES: bool = true;
 
     #[inline]
     fn enter(
@@ -45,7 +50,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
             return retrying.poll_resume(call, request, cx);
         }
         call.is_retried = true;
-        if max_attempts(call) > 1 {
+        if call.max_attempts() > 1 {
             call.save(request);
         }
         Poll::Ready(ControlFlow::Continue(()))
@@ -76,11 +81,6 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
     }
 }
 
-#[inline]
-fn max_attempts<P: Replay<Req>, Req>(call: &Call<P, Req>) -> u32 {
-    call.intent.overridden(|overrides| overrides.attempts).unwrap_or(call.settings().retry.attempts)
-}
-
 #[cold]
 fn after_failure<P: Replay<Req>, Req>(
     state: &mut Option<Box<Retrying<P::Response>>>,
@@ -90,10 +90,11 @@ fn after_failure<P: Replay<Req>, Req>(
     let earlier = state.take();
     let was_sent = outcome.attempts > 0;
     let failed = earlier.as_ref().map_or(0, |earlier| earlier.failed) + u32::from(was_sent);
+    let was_rejected = earlier.as_ref().is_some_and(|earlier| earlier.was_rejected);
     let refusal = match outcome.kind(&call.protocol) {
         _ if was_sent => None,
         ErrorKind::CircuitOpen => Some(Stop::CircuitOpen),
-        ErrorKind::BulkheadFull => Some(Stop::Refused),
+        ErrorKind::BulkheadFull | ErrorKind::RateLimited => Some(Stop::Refused),
         ErrorKind::Timeout(_) => Some(Stop::Deadline),
         _ => None,
     };
@@ -105,6 +106,7 @@ fn after_failure<P: Replay<Req>, Req>(
             }
             Err(stop)
         }
+        None if was_rejected => Err(Stop::Attempts),
         None => decide(call, outcome, failed, earlier.map(|earlier| earlier.retry.wait)),
     };
 
@@ -114,13 +116,19 @@ fn after_failure<P: Replay<Req>, Req>(
             call.emit(EventKind::Retry { attempts, wait: retry.wait, reason });
             let now = call.now();
             let (shelve_until, resume_at) = (now + SHELVING, now + retry.wait);
-            *state =
-                Some(Box::new(Retrying { failed, retry, shelve_until, resume_at, last: None }));
+            *state = Some(Box::new(Retrying {
+                failed,
+                retry,
+                was_rejected: matches!(reason, ErrorKind::Partial | ErrorKind::Invalid),
+                shelve_until,
+                resume_at,
+                last: None,
+            }));
             Flow::Again
         }
         Err(stop) => {
             // A layer that never retries leaves the call to one further out.
-            let owned_the_call = failed > 0 && max_attempts(call) > 1;
+            let owned_the_call = failed > 0 && call.max_attempts() > 1;
             let ran_dry = failed > 1 || matches!(stop, Stop::Budget | Stop::CircuitOpen);
             outcome.verdict.spent |= owned_the_call && ran_dry;
             call.report.stop = Some(stop);
@@ -140,14 +148,16 @@ fn decide<P: Replay<Req>, Req>(
     if remaining.is_zero() {
         return Err(Stop::Deadline);
     }
+    let hedge_was_due = mem::take(&mut call.hedge_was_due);
     let lane = &call.held.lane;
     let failed = Failed {
         verdict: outcome.verdict,
         attempts,
-        max_attempts: max_attempts(call),
+        max_attempts: call.max_attempts(),
         repeatable: call.intent.safety > Safety::Write,
         replayable: call.saved.as_ref().is_some_and(P::is_whole),
-        circuit_open: !lane.circuit_is_closed(),
+        circuit_open: !lane.circuit_is_closed() && !lane.settings().observe_only,
+        hedge_was_due,
         remaining,
         previous_wait: previous_wait.unwrap_or_default(),
     };

@@ -9,18 +9,26 @@ use crate::bulkhead::BulkheadStage;
 use crate::circuit::CircuitStage;
 use crate::deadline::DeadlineStage;
 use crate::engine::{Nest, StageLayer, StageService};
+use crate::fallback::StaleStage;
+use crate::hedge::HedgeStage;
 use crate::http::{Http, Inbound};
+use crate::pace::PaceStage;
 use crate::protocol::{Markable, Protocol};
 use crate::retry::RetryStage;
 use crate::{Dependency, Ladder, Seawall};
 
 /// The stages of the standard client stack.
-pub type ClientStages =
-    Nest<DeadlineStage, Nest<RetryStage, Nest<CircuitStage, Nest<BulkheadStage, DeadlineStage>>>>;
+pub type ClientStages = Nest<StaleStage, Nest<DeadlineStage, Nest<RetryStage, AttemptStages>>>;
 
-const CLIENT: ClientStages = Nest(
-    DeadlineStage::Total,
-    Nest(RetryStage, Nest(CircuitStage, Nest(BulkheadStage, DeadlineStage::Attempt))),
+type AttemptStages =
+    Nest<HedgeStage, Nest<CircuitStage, Nest<PaceStage, Nest<BulkheadStage, DeadlineStage>>>>;
+
+const CLIENT: ClientStages =
+    Nest(StaleStage, Nest(DeadlineStage::Total, Nest(RetryStage, ATTEMPT)));
+
+const ATTEMPT: AttemptStages = Nest(
+    HedgeStage,
+    Nest(CircuitStage, Nest(PaceStage, Nest(BulkheadStage, DeadlineStage::Attempt))),
 );
 
 /// The stages of the standard server stack.
@@ -28,7 +36,8 @@ pub type ServerStages = Nest<DeadlineStage, BulkheadStage>;
 
 const SERVER: ServerStages = Nest(DeadlineStage::Total, BulkheadStage);
 
-/// The standard client stack: total deadline, retry, circuit, bulkhead, attempt deadline.
+/// The standard client stack: stale copies, total deadline, retry, hedge, circuit, pace,
+/// bulkhead, attempt deadline.
 ///
 /// Layers that must run on every attempt, such as signing, go inside it.
 pub type ClientLayer<P = Http> = StageLayer<ClientStages, P>;

@@ -3,6 +3,8 @@
 use std::mem;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body as _, SizeHint};
 use seawall_core::Verdict;
 
@@ -62,6 +64,19 @@ impl Buffered {
         Poll::Ready(())
     }
 
+    /// Its data, if all of it is held.
+    pub(super) fn whole(&mut self) -> Result<Option<Bytes>, Error> {
+        match &self.rest {
+            Rest::More(_) => Ok(None),
+            Rest::End => Ok(Some(self.frames.joined())),
+            Rest::Failure(error) => Err(error.clone()),
+        }
+    }
+
+    pub(super) fn trailers(&self) -> Option<&HeaderMap> {
+        self.frames.trailers()
+    }
+
     pub(super) fn drop_rest(&mut self) {
         if !self.is_in_memory() {
             self.rest = Rest::lost("the rest of this body was dropped to make way for a retry");
@@ -93,7 +108,7 @@ impl Buffered {
     pub(super) fn size_hint(&self) -> SizeHint {
         let rest = match &self.rest {
             Rest::More(body) => body.size_hint(),
-            Rest::End if !self.frames.has_trailers() => SizeHint::with_exact(0),
+            Rest::End if self.trailers().is_none() => SizeHint::with_exact(0),
             // With an exact size, HTTP/1 would send no trailers, and a failure would go unread.
             Rest::End | Rest::Failure(_) => SizeHint::default(),
         };

@@ -28,8 +28,17 @@ impl Frames {
         self.len == 0 && self.trailers.is_none()
     }
 
-    pub(super) fn has_trailers(&self) -> bool {
-        self.trailers.is_some()
+    pub(super) fn trailers(&self) -> Option<&HeaderMap> {
+        self.trailers.as_ref()
+    }
+
+    /// All the data, which it then holds as that one piece.
+    pub(super) fn joined(&mut self) -> Bytes {
+        self.seal();
+        if self.chunks.len() > 1 {
+            self.chunks = [self.chunks.make_contiguous().concat().into()].into();
+        }
+        self.chunks.front().cloned().unwrap_or_default()
     }
 
     pub(super) fn push(&mut self, frame: &Frame<Bytes>) {

@@ -2,6 +2,8 @@
 
 mod boxed;
 mod buffered;
+#[cfg(feature = "stale")]
+mod copying;
 mod frames;
 mod recording;
 mod replay;
@@ -13,6 +15,7 @@ use std::task::{Context, Poll};
 use std::{fmt, mem};
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use http_body_util::Full;
 
@@ -96,6 +99,35 @@ impl Body {
     /// Reads ahead into memory. Ready once it has ended or failed, or more than `limit` is held.
     pub(super) fn poll_buffer(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<()> {
         self.as_buffered().map_or(Poll::Ready(()), |buffered| buffered.poll_fill(limit, cx))
+    }
+
+    /// Reads it into memory and returns its data, or `None` if that is longer than `limit`. Either
+    /// way it can still be read from the start, trailers included.
+    ///
+    /// # Errors
+    /// If it fails before then.
+    pub async fn peek(&mut self, limit: usize) -> Result<Option<Bytes>, Error> {
+        std::future::poll_fn(|cx| self.poll_whole(limit, cx)).await
+    }
+
+    /// Its trailers, if it has been read into memory as far as them.
+    #[inline]
+    #[must_use]
+    pub fn held_trailers(&self) -> Option<&HeaderMap> {
+        if let Source::Buffered(buffered) = &self.0 { buffered.trailers() } else { None }
+    }
+
+    pub(super) fn poll_whole(
+        &mut self,
+        limit: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Bytes>, Error>> {
+        std::task::ready!(self.poll_buffer(limit, cx));
+        let whole = match &mut self.0 {
+            Source::Buffered(buffered) => buffered.whole()?,
+            _ => self.as_bytes().cloned(),
+        };
+        Poll::Ready(Ok(whole.filter(|whole| whole.len() <= limit)))
     }
 
     /// Drops what has not been read ahead. Reading on to there gives an error.

@@ -55,6 +55,11 @@ impl Recording {
         self.tape.lock().recorded.is_some()
     }
 
+    pub(super) fn is_complete(&self) -> bool {
+        let tape = self.tape.lock();
+        tape.has_ended && tape.recorded.is_some()
+    }
+
     pub(super) fn play(&self) -> Body {
         let mut tape = self.tape.lock();
         let Some(frames) = tape.recorded.as_mut().map(Frames::share) else {

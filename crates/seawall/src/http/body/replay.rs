@@ -63,6 +63,10 @@ impl SavedBody {
         if let Self::Stream(recording) = self { recording.is_whole() } else { true }
     }
 
+    pub(crate) fn is_complete(&self) -> bool {
+        if let Self::Stream(recording) = self { recording.is_complete() } else { true }
+    }
+
     pub(crate) fn replay(&self) -> Body {
         match self {
             Self::Bytes(bytes) => bytes.clone().into(),

@@ -123,7 +123,7 @@ impl Watched {
 
     fn end(&mut self, health: Health) {
         self.held.settle(health, Duration::ZERO);
-        self.held.release();
+        self.held.end();
         self.terms.cutoff = Cutoff::NEVER;
         self.timer = Timer::default();
     }

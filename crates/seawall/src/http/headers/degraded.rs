@@ -4,14 +4,15 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::Degraded;
 
-static DEGRADED: HeaderName = HeaderName::from_static("seawall-degraded");
+pub(crate) static DEGRADED: HeaderName = HeaderName::from_static("seawall-degraded");
 
-/// Adds a structured-field item (RFC 9651), such as `"cache";reason=timeout`.
+/// Adds a structured-field item (RFC 9651), such as `"cache";reason=timeout;age=12`.
 pub(crate) fn write(headers: &mut HeaderMap, degraded: &Degraded) {
     let plain = |c| if matches!(c, ' '..='~') && !matches!(c, '"' | '\\') { c } else { '_' };
     let rung: String = degraded.rung.chars().map(plain).collect();
+    let age = degraded.age.map(|age| format!(";age={}", age.as_secs())).unwrap_or_default();
     if let Ok(value) =
-        HeaderValue::try_from(format!("\"{rung}\";reason={}", degraded.reason.as_str()))
+        HeaderValue::try_from(format!("\"{rung}\";reason={}{age}", degraded.reason.as_str()))
     {
         let _ = headers.try_append(&DEGRADED, value);
     }

@@ -2,5 +2,6 @@
 
 pub(crate) mod deadline;
 pub(crate) mod degraded;
+pub(crate) mod harmless;
 pub(crate) mod idempotency;
 pub(crate) mod retry;

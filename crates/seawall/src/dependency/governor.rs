@@ -1,0 +1,76 @@
+//! An origin's adaptive limit, shared between threads.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use seawall_core::Time;
+use seawall_core::adaptive::{Adaptive, Finished};
+use seawall_core::limiter::Limiter;
+
+use super::Lane;
+use crate::event::EventKind;
+
+#[derive(Debug, Default)]
+pub(super) struct Governor {
+    /// A healthy call reads this and never takes the lock.
+    is_alert: AtomicBool,
+    adaptive: Mutex<Adaptive>,
+}
+
+impl Governor {
+    pub(super) fn is_alert(&self) -> bool {
+        self.is_alert.load(Relaxed)
+    }
+
+    /// Lifts any limit, and forgets the evidence for it.
+    pub(super) fn stand_down(&self, limiter: &Limiter) {
+        self.change(limiter, |adaptive| *adaptive = Adaptive::default());
+    }
+
+    /// Also returns the new limit, if there was none before or is none now.
+    fn change<T>(
+        &self,
+        limiter: &Limiter,
+        change: impl FnOnce(&mut Adaptive) -> T,
+    ) -> (T, Option<Option<u32>>) {
+        let mut adaptive = self.adaptive.lock();
+        let before = adaptive.limit();
+        let result = change(&mut adaptive);
+        let after = adaptive.limit();
+        self.is_alert.store(!adaptive.is_at_rest(), Relaxed);
+        if after != before {
+            limiter.tighten(after);
+        }
+        (result, (before.is_some() != after.is_some()).then_some(after))
+    }
+}
+
+impl Lane {
+    #[inline]
+    pub(super) fn observe_latency(&self, call: Finished, now: Time) {
+        let host = &self.lasting.host;
+        if call.is_slow() || host.governor.is_alert() {
+            let (in_flight, queued) = (host.limiter.in_flight(), host.limiter.queued());
+            self.govern(|adaptive| adaptive.observe(call, in_flight, queued, now));
+        }
+    }
+
+    /// Notes that a call has found no slot. Returns the time that it needs once it has one, if the
+    /// limit is tightened.
+    pub(crate) fn note_waiter(&self, now: Time) -> Option<Duration> {
+        let is_relevant = self.adapts() && self.lasting.host.governor.is_alert();
+        is_relevant.then(|| self.govern(|adaptive| adaptive.note_waiter(now))).flatten()
+    }
+
+    #[inline(never)]
+    fn govern<T>(&self, change: impl FnOnce(&mut Adaptive) -> T) -> T {
+        let host = &self.lasting.host;
+        let (result, news) = host.governor.change(&host.limiter, change);
+        if let Some(limit) = news {
+            self.emit(EventKind::Adapted { limit });
+        }
+        result
+    }
+}

@@ -1,0 +1,162 @@
+//! Sends one attempt of a call, and judges how it ended.
+
+use seawall_core::latency::had_full_timeout;
+use seawall_core::{Health, Verdict};
+
+use super::{Call, Outcome};
+use crate::event::EventKind;
+use crate::protocol::{Protocol, Stamp};
+use crate::scope::{Enclosing, Feedback, Scope};
+use crate::{BoxError, Error, ErrorKind};
+
+impl<P: Protocol<Req>, Req> Call<P, Req> {
+    /// Writes the time left into the request. `false` if there is none.
+    #[inline]
+    pub(super) fn stamp(&mut self, request: &mut Req) -> bool {
+        let remaining = self.remaining();
+        let is_deadline_layer = self.body_cutoff.is_some();
+        let is_stale = self.has_waited || self.report.attempts > 0;
+        let stamp = Stamp {
+            remaining: Some(remaining).filter(|_| self.cutoff.is_set() && !self.intent.streaming),
+            effective: is_deadline_layer.then_some(&self.held.lane.effective),
+            previous_attempts: self.report.attempts,
+        };
+        !remaining.is_zero()
+            && (!(is_deadline_layer || is_stale) || self.protocol.stamp(request, stamp))
+    }
+
+    /// Hands the request to the inner service through `send`.
+    #[inline]
+    pub(super) fn send<T>(&mut self, send: impl FnOnce() -> T) -> T {
+        self.nested_spent = false;
+        self.start_stopwatch();
+        let (sent, feedback) = self
+            .run_beneath(Enclosing::Calling { now: self.clock, is_retried: self.is_retried }, send);
+        self.take_feedback(feedback);
+        sent
+    }
+
+    /// Polls something beneath this call, which then sees its deadline.
+    #[inline]
+    pub(crate) fn poll_beneath<T>(&mut self, poll: impl FnOnce() -> T) -> (T, Feedback) {
+        let enclosing = if self.is_expired() { Enclosing::Expiring } else { Enclosing::Polling };
+        let polled = self.run_beneath(enclosing, poll);
+        self.forget_time();
+        polled
+    }
+
+    #[inline]
+    pub(super) fn take_feedback(&mut self, feedback: Feedback) {
+        self.nested_spent |= feedback.spent;
+        if feedback.held_back {
+            self.held.sent_at = None;
+        }
+    }
+
+    /// Notes that the dependency has the request, if anything will ask how long it has had it.
+    #[inline]
+    pub(super) fn start_stopwatch(&mut self) {
+        if self.held.sent_at.is_none() && (self.held.permit.is_some() || self.cutoff.is_set()) {
+            self.held.sent_at = Some(self.now());
+        }
+    }
+
+    #[inline]
+    fn run_beneath<T>(&self, enclosing: Enclosing, work: impl FnOnce() -> T) -> (T, Feedback) {
+        let _entered = self.span.as_ref().map(|span| span.enter());
+        Scope { cutoff: self.cutoff, patience: self.held.patience, enclosing, ..Scope::EMPTY }
+            .run(work)
+    }
+
+    #[inline]
+    pub(super) fn is_expired(&self) -> bool {
+        self.fired >= Some(self.cutoff.at)
+    }
+
+    /// Classifies a result. A response that an inner layer has seen brings its own report.
+    #[inline]
+    pub(crate) fn judge(&self, result: Result<P::Response, BoxError>) -> Outcome<P::Response> {
+        match result {
+            Ok(response) => {
+                let mut verdict = self.protocol.judge(&response);
+                let report = self.protocol.report(&response);
+                let attempts = report.map_or(1, |report| report.attempts);
+                verdict.effect = report.map_or(verdict.effect, |report| report.effect);
+                Outcome { result: Ok(response), verdict, attempts }
+            }
+            Err(error) => Outcome::failed(self.protocol.judge_error(error)),
+        }
+    }
+
+    /// Takes the inner service's result as the outcome of the current attempt.
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        result: Result<P::Response, BoxError>,
+    ) -> Outcome<P::Response> {
+        let mut outcome = self.judge(result);
+        if !outcome.verdict.is_final_answer() {
+            self.weigh_failure(&mut outcome);
+        }
+        self.count(&outcome);
+        outcome
+    }
+
+    #[inline]
+    fn count(&mut self, outcome: &Outcome<P::Response>) {
+        self.report.attempts = self.report.attempts.saturating_add(outcome.attempts);
+        self.report.effect = self.report.effect.max(outcome.verdict.effect);
+        self.close_span(outcome);
+    }
+
+    /// Corrects a verdict with what only the call knows: whose fault the failure may really be.
+    #[cold]
+    fn weigh_failure(&mut self, outcome: &mut Outcome<P::Response>) {
+        let is_our_timeout =
+            matches!(outcome.kind(&self.protocol), ErrorKind::Timeout(_)) && !self.intent.inbound;
+        if outcome.verdict.expired && !is_our_timeout {
+            if self.remaining().is_zero() {
+                // Another timer on the same deadline beat ours.
+                *outcome = self.timeout(true);
+            } else if self.was_cut_short_by_caller() {
+                outcome.verdict.health = Health::Neutral;
+            }
+        }
+        if self.held.upload.as_ref().is_some_and(|upload| upload.is_broken())
+            && outcome.result.is_err()
+        {
+            outcome.verdict = Verdict::NEUTRAL;
+        }
+        outcome.verdict.spent |= self.nested_spent;
+    }
+
+    /// Whether the attempt had less than the configured time, and used most of what it had.
+    fn was_cut_short_by_caller(&mut self) -> bool {
+        let Some(sent_at) = self.held.sent_at else { return false };
+        let allowed = sent_at.until(self.cutoff.at);
+        !had_full_timeout(allowed, self.held.patience) && self.now().since(sent_at) >= allowed / 2
+    }
+
+    /// Gives up waiting, and makes that the outcome of the current attempt.
+    #[cold]
+    pub(super) fn expire(&mut self, was_sent: bool) -> Outcome<P::Response> {
+        let outcome = self.timeout(was_sent);
+        self.count(&outcome);
+        outcome
+    }
+
+    fn timeout(&mut self, was_sent: bool) -> Outcome<P::Response> {
+        let now = self.now();
+        let mut verdict = if was_sent {
+            Verdict::TRANSIENT.with_health(self.held.health_of_silence(now))
+        } else {
+            Verdict::REFUSED
+        };
+        verdict.expired = true;
+        verdict.spent = was_sent && self.nested_spent;
+        let limit = self.cutoff.limit;
+        self.emit(EventKind::TimedOut { limit });
+        let error = Error::of(ErrorKind::Timeout(limit), verdict);
+        Outcome { attempts: u32::from(was_sent), ..Outcome::failed(error) }
+    }
+}

@@ -1,0 +1,84 @@
+//! How a call ends, and who hears of it.
+
+use seawall_core::{Time, Verdict};
+
+use super::{Call, Outcome};
+use crate::Error;
+use crate::event::EventKind;
+use crate::protocol::{BodyTerms, Protocol};
+use crate::scope::Scope;
+
+impl<P: Protocol<Req>, Req> Call<P, Req> {
+    /// Makes the call known to observers and to shutdown, if either is listening.
+    #[inline]
+    pub(crate) fn enrol(&mut self) {
+        let common = self.held.lane.common();
+        let is_observed = common.reporter.is_observed();
+        if self.intent.inbound {
+            self.held.in_flight = common.lifecycle.count_call();
+        }
+        if is_observed && self.started.is_none() {
+            self.started = Some(self.now());
+        }
+    }
+
+    /// Gives back what the last attempt held, as a stage has asked to go again.
+    #[cold]
+    pub(super) fn go_again(&mut self, outcome: Outcome<P::Response>) {
+        self.held.release();
+        self.held.sent_at = None;
+        self.report.stop = None;
+        self.previous = Some(Box::new(outcome));
+    }
+
+    /// Ends the call with what the caller gets.
+    #[inline]
+    pub(super) fn finish(&mut self, outcome: Outcome<P::Response>) -> Result<P::Output, P::Error> {
+        if let Some(started) = self.started {
+            self.announce(started, &outcome);
+        }
+        let Outcome { result, verdict, .. } = outcome;
+        self.saved = None;
+        if verdict.spent {
+            Scope::report(|feedback| feedback.spent = true);
+        }
+        match result {
+            Ok(mut response) => {
+                let terms =
+                    BodyTerms { cutoff: self.body_cutoff, streaming: self.intent.streaming };
+                self.protocol.watch(&mut response, &mut self.held, terms);
+                self.held.end();
+                self.report.retry_after = verdict.hint;
+                Ok(self.protocol.deliver(response, &self.report, &verdict))
+            }
+            Err(error) => {
+                self.held.end();
+                self.protocol.deliver_error(self.complete(error, verdict))
+            }
+        }
+    }
+
+    /// Adds to an error what is known of the whole call.
+    #[cold]
+    pub(crate) fn complete(&self, mut error: Error, verdict: Verdict) -> Error {
+        let details = &mut *error.0;
+        details.verdict = verdict.with_effect(self.report.effect);
+        details.attempts = self.report.attempts;
+        details.stop = self.report.stop.or(details.stop);
+        details.safety = self.intent.safety;
+        details.idempotency_key = self.idempotency_key.clone().or(details.idempotency_key.take());
+        details.from_next_layer = self.is_next_layer;
+        if details.names.as_ref().is_none_or(|names| names.dependency.is_none()) {
+            details.names = Some(self.held.lane.names().clone());
+        }
+        error
+    }
+
+    #[cold]
+    fn announce(&mut self, started: Time, outcome: &Outcome<P::Response>) {
+        let latency = self.now().since(started);
+        let failure = (!outcome.verdict.is_final_answer()).then(|| outcome.kind(&self.protocol));
+        let (attempts, is_degraded) = (self.report.attempts, self.report.degraded.is_some());
+        self.emit(EventKind::Finished { attempts, latency, failure, is_degraded });
+    }
+}

@@ -1,0 +1,10 @@
+//! Stale copies of HTTP responses, for `fallback.stale_for`.
+
+mod freshness;
+mod keeper;
+mod store;
+mod witness;
+
+pub(super) use self::keeper::keeper;
+pub(crate) use self::store::Store;
+pub use self::witness::{Witness, WitnessLayer, witness};

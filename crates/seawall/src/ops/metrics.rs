@@ -1,0 +1,192 @@
+//! Events and state as metrics, through the `metrics` facade.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, Label, counter, gauge, histogram};
+use parking_lot::RwLock;
+
+use super::{DependencyStatus, KeyStatus};
+use crate::{CircuitState, ErrorKind, Event, EventKind, Observer, Seawall};
+
+/// The most pairs of a dependency and an operation that get labels of their own.
+const MAX_SERIES: usize = 2_000;
+const OTHER: &str = "other";
+
+const REFRESH: Duration = Duration::from_secs(1);
+
+impl Seawall {
+    /// Records metrics from now on. Install your recorder first, and spawn the future, which keeps
+    /// the gauges up to date.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let wall = seawall::Seawall::default();
+    /// tokio::spawn(wall.record_metrics());
+    /// # }
+    /// ```
+    pub fn record_metrics(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (wall, recorder) = (self.clone(), Recorder::default());
+        self.observe(recorder.clone());
+        async move {
+            let mut gauges = Gauges::new();
+            loop {
+                // A key that has been forgotten must not keep its last reading.
+                gauges.values_mut().for_each(|value| *value = 0.0);
+                let snapshot = wall.snapshot();
+                for dependency in snapshot.dependencies.iter().chain([&snapshot.server]) {
+                    recorder.read_gauges(dependency, &mut gauges);
+                }
+                for ((name, labels), value) in &gauges {
+                    gauge!(*name, labels.clone()).set(*value);
+                }
+                tokio::time::sleep(REFRESH).await;
+            }
+        }
+    }
+}
+
+type Gauges = BTreeMap<(&'static str, Vec<Label>), f64>;
+
+#[derive(Clone, Default)]
+struct Recorder(Arc<RwLock<Registry>>);
+
+#[derive(Default)]
+struct Registry {
+    by_name: HashMap<String, HashMap<String, Arc<Series>>>,
+    count: usize,
+}
+
+/// The labels of one operation, and the handles that every call uses.
+struct Series {
+    labels: [Label; 2],
+    successes: Counter,
+    attempts: Counter,
+    latency: Histogram,
+}
+
+impl Recorder {
+    fn series(&self, dependency: &str, operation: &str) -> Arc<Series> {
+        let registry = self.0.read();
+        let known = registry.by_name.get(dependency);
+        let names = match known.map(|known| known.get(operation)) {
+            Some(Some(series)) => return series.clone(),
+            _ if registry.count < MAX_SERIES => (dependency, operation),
+            Some(None) => (dependency, OTHER),
+            None => (OTHER, OTHER),
+        };
+        drop(registry);
+        let Registry { by_name, count } = &mut *self.0.write();
+        let series = by_name.entry(names.0.to_owned()).or_default().entry(names.1.to_owned());
+        let create = || {
+            *count += 1;
+            Arc::new(Series::new(names.0, names.1))
+        };
+        series.or_insert_with(create).clone()
+    }
+
+    fn read_gauges(&self, dependency: &DependencyStatus, gauges: &mut Gauges) {
+        let mut add = |name, labels, value| *gauges.entry((name, labels)).or_default() += value;
+        let mut bulkheads = HashMap::new();
+        for key in &dependency.keys {
+            let series =
+                self.series(&dependency.name, key.operation.as_deref().unwrap_or_default());
+            for state in [
+                CircuitState::Closed,
+                CircuitState::Open,
+                CircuitState::HalfOpen,
+                CircuitState::Quarantined,
+            ] {
+                let count = f64::from(u8::from(key.circuit == state));
+                add("seawall_circuits", series.with("state", state.as_str()), count);
+            }
+            // Keys share bulkheads, and each must be counted once.
+            let own = key.operation.as_ref().filter(|_| key.has_own_limit);
+            bulkheads.insert((&key.origin, own), (series, key));
+        }
+        for (series, KeyStatus { limit, in_flight, queued, .. }) in bulkheads.into_values() {
+            let labels = || series.labels[..1].to_vec();
+            add("seawall_slots", labels(), f64::from(limit.unwrap_or_default()));
+            add("seawall_in_flight", labels(), f64::from(*in_flight));
+            add("seawall_queued", labels(), f64::from(*queued));
+        }
+    }
+}
+
+impl Series {
+    fn new(dependency: &str, operation: &str) -> Self {
+        let label = |name, value: &str| Label::new(name, Arc::<str>::from(value));
+        let labels = [label("dependency", dependency), label("operation", operation)];
+        let succeeded = labels.iter().cloned().chain([Label::new("outcome", "success")]);
+        Self {
+            successes: counter!("seawall_calls_total", succeeded.collect::<Vec<_>>()),
+            attempts: counter!("seawall_attempts_total", labels.iter()),
+            latency: histogram!("seawall_call_duration_seconds", labels.iter()),
+            labels,
+        }
+    }
+
+    fn with(&self, name: &'static str, value: impl Into<metrics::SharedString>) -> Vec<Label> {
+        self.labels.iter().cloned().chain([Label::new(name, value)]).collect()
+    }
+}
+
+impl Observer for Recorder {
+    fn observe(&self, event: &Event<'_>) {
+        match event.kind {
+            EventKind::PolicyLoaded => {
+                counter!("seawall_policy_loads_total", "outcome" => "success").increment(1)
+            }
+            EventKind::PolicyRejected { .. } => {
+                counter!("seawall_policy_loads_total", "outcome" => "rejected").increment(1);
+            }
+            EventKind::Drained { cut_off } => {
+                counter!("seawall_cut_off_total").increment(cut_off as u64)
+            }
+            kind => {
+                let names = [event.dependency, event.operation].map(Option::unwrap_or_default);
+                count(&self.series(names[0], names[1]), kind);
+            }
+        }
+    }
+}
+
+fn count(series: &Series, kind: EventKind<'_>) {
+    let labels = |name, value: &'static str| series.with(name, value);
+    let counter = match kind {
+        EventKind::Finished { attempts, latency, failure, is_degraded } => {
+            series.attempts.increment(attempts.into());
+            series.latency.record(latency);
+            match is_degraded.then_some("degraded").or(failure.map(ErrorKind::as_str)) {
+                Some(outcome) => counter!("seawall_calls_total", labels("outcome", outcome)),
+                None => return series.successes.increment(1),
+            }
+        }
+        EventKind::Retry { reason, .. } => {
+            counter!("seawall_retries_total", labels("reason", reason.as_str()))
+        }
+        EventKind::Hedge => counter!("seawall_hedges_total", series.labels.iter()),
+        EventKind::GaveUp { stop, .. } => {
+            counter!("seawall_give_ups_total", labels("reason", stop.as_str()))
+        }
+        EventKind::Refused { reason } => {
+            counter!("seawall_refusals_total", labels("reason", reason.as_str()))
+        }
+        EventKind::WouldRefuse { reason } => {
+            counter!("seawall_would_refuse_total", labels("reason", reason.as_str()))
+        }
+        EventKind::TimedOut { limit } => {
+            counter!("seawall_timeouts_total", labels("limit", limit.as_str()))
+        }
+        EventKind::Circuit { to, .. } => {
+            counter!("seawall_circuit_changes_total", labels("state", to.as_str()))
+        }
+        EventKind::Fallback { rung, .. } => {
+            counter!("seawall_fallbacks_total", series.with("rung", rung.to_owned()))
+        }
+        EventKind::KeysExhausted => counter!("seawall_keys_exhausted_total", series.labels.iter()),
+        _ => return,
+    };
+    counter.increment(1);
+}
