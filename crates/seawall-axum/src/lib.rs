@@ -2,7 +2,8 @@
 //!
 //! The server stack, and the server form of each layer, mount with a plain `Router::layer`. This
 //! crate turns on the `axum` feature of `seawall`, so that matched paths name operations and `?`
-//! turns a [`seawall::Error`] into a response. It adds the [`Deadline`] extractor.
+//! turns a [`seawall::Error`] into a response. It adds the [`Deadline`] extractor, and the [`health`]
+//! and [`status`] routes.
 //!
 //! ```
 //! use axum::{Router, extract::State, routing::get};
@@ -20,5 +21,7 @@
 //! ```
 
 mod deadline;
+mod routes;
 
 pub use self::deadline::Deadline;
+pub use self::routes::{health, status};

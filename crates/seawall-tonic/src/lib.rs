@@ -22,9 +22,13 @@
 //! on: `Server::builder().layer(wall.server())`. In a handler, `?` turns a [`seawall::Error`] into
 //! a `Status`.
 
+mod health;
+
 use seawall::{Client, Dependency};
 use tonic::transport::Channel;
 use tower_layer::Layer;
+
+pub use self::health::{ProbedHealth, health};
 
 /// A channel under a dependency's policy, to give to a generated client.
 pub type ProtectedChannel<S = Channel> = Client<S>;

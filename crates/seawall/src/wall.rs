@@ -27,6 +27,8 @@ struct Shared {
     server: Dependency,
     observers: Arc<Observers>,
     registry: RwLock<Registry>,
+    #[cfg(feature = "file")]
+    origin: std::sync::OnceLock<crate::file::Origin>,
 }
 
 #[derive(Debug)]
@@ -54,6 +56,8 @@ impl Seawall {
                 Arc::default(),
             ),
             observers,
+            #[cfg(feature = "file")]
+            origin: std::sync::OnceLock::new(),
             registry: RwLock::new(Registry { policy, dependencies: BTreeMap::new() }),
         }))
     }
@@ -122,6 +126,11 @@ impl Seawall {
     /// The dependencies that have been asked for, by name.
     pub(crate) fn dependencies(&self) -> Vec<Dependency> {
         self.0.registry.read().dependencies.values().cloned().collect()
+    }
+
+    #[cfg(feature = "file")]
+    pub(crate) fn origin(&self) -> &std::sync::OnceLock<crate::file::Origin> {
+        &self.0.origin
     }
 
     pub(crate) fn lifecycle(&self) -> &Arc<Lifecycle> {

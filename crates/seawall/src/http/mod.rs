@@ -7,7 +7,7 @@ pub(crate) mod body;
 mod classifier;
 mod client;
 mod handover;
-mod headers;
+pub(crate) mod headers;
 mod layers;
 mod render;
 mod request;

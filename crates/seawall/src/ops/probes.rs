@@ -138,11 +138,17 @@ impl Probes {
                 Condition::Down => note(name, severity, "every circuit in use is open"),
             }
         }
-        if self.wall.lifecycle().is_ending() {
+        if self.is_shutting_down() {
             note("server", Standing::NotReady, "shutting down");
         }
         let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Standing::Ready);
         Readiness { status, findings }
+    }
+
+    /// Whether shutdown has begun.
+    #[must_use]
+    pub fn is_shutting_down(&self) -> bool {
+        self.wall.lifecycle().is_ending()
     }
 
     fn with<F, E>(

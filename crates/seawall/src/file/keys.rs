@@ -1,0 +1,126 @@
+//! Every key of a policy table. Loading, `explain` and the schema all follow this list.
+
+use std::sync::Arc;
+
+use super::values::{Form, Value};
+use crate::Settings;
+
+pub(super) type Change = Arc<dyn Fn(&mut Settings) + Send + Sync>;
+
+/// The kinds of table, as bits.
+pub(super) const DEPENDENCY: u8 = 0b0001;
+pub(super) const OPERATION: u8 = 0b0010;
+pub(super) const SERVER: u8 = 0b0100;
+pub(super) const SERVER_OPERATION: u8 = 0b1000;
+
+const OUTBOUND: u8 = DEPENDENCY | OPERATION;
+const WHOLE: u8 = DEPENDENCY | SERVER;
+const OPERATIONS: u8 = OPERATION | SERVER_OPERATION;
+const ANY: u8 = WHOLE | OPERATIONS;
+
+#[cfg_attr(not(feature = "schema"), expect(dead_code))]
+pub(super) struct Key {
+    pub(super) name: &'static str,
+    /// The kinds of table that it means something in.
+    pub(super) tables: u8,
+    pub(super) about: &'static str,
+    pub(super) parse: fn(&str) -> Result<Change, String>,
+    pub(super) show: fn(&Settings) -> String,
+    pub(super) forms: fn() -> Vec<Form>,
+}
+
+fn change<T: Value>(text: &str, set: fn(&mut Settings, T)) -> Result<Change, String> {
+    let value = T::parse(text)?;
+    Ok(Arc::new(move |settings| set(settings, value.clone())))
+}
+
+fn forms_of<T: Value>(_: fn(&Settings) -> T) -> Vec<Form> {
+    T::forms()
+}
+
+/// A key is named by its field's path in [`Settings`].
+macro_rules! key {
+    (budget $part:ident: $tables:expr, $about:literal) => {
+        Key {
+            name: concat!("retry.budget.", stringify!($part)),
+            tables: $tables,
+            about: $about,
+            parse: |text| {
+                change(text, |settings, value| {
+                    // Setting a part of the budget turns it back on.
+                    let mut budget = settings.retry.budget.get().unwrap_or_default();
+                    budget.$part = value;
+                    settings.retry.budget = budget.into();
+                })
+            },
+            show: |settings| settings.retry.budget.get().map(|budget| budget.$part).show(),
+            forms: || forms_of(|settings| settings.retry.budget.get().unwrap_or_default().$part),
+        }
+    };
+    ($first:ident $(.$rest:ident)*: $tables:expr, $about:literal) => {
+        Key {
+            name: concat!(stringify!($first) $(, ".", stringify!($rest))*),
+            tables: $tables,
+            about: $about,
+            parse: |text| change(text, |settings, value| settings.$first$(.$rest)* = value),
+            show: |settings| settings.$first$(.$rest)*.show(),
+            forms: || forms_of(|settings| settings.$first$(.$rest)*.clone()),
+        }
+    };
+}
+
+#[rustfmt::skip]
+pub(super) static KEYS: &[Key] = &[
+    key!(owner: ANY, "Who answers for it. It is shown, and changes nothing."),
+    key!(critical: DEPENDENCY, "The service is not ready while this dependency is down."),
+    key!(route: OPERATIONS, "The requests that are this operation, such as `POST /charges/{id}/refunds`."),
+    key!(read_only: OPERATIONS, "The operation changes nothing."),
+    key!(idempotent: OPERATIONS, "Applying the operation twice is the same as once."),
+    key!(idempotency_keys: OUTBOUND, "It honours `Idempotency-Key`, so writes get one and may be repeated."),
+    key!(streaming: ANY, "Responses are long-lived, so deadlines cover only the head."),
+    key!(buffer_response: OUTBOUND, "Reads a 2xx response of up to this size whole, so that a failure in its body is retried."),
+    key!(observe_only: ANY, "Circuits, bulkheads and pacing report what they would refuse, and let it pass."),
+    key!(max_keys: WHOLE, "The most keys (origin, operation and partition) whose state is kept."),
+    key!(deadline.total: ANY, "The time for all attempts, waits and the response body. On a server, until the head."),
+    key!(deadline.attempt: OUTBOUND, "The time for one attempt."),
+    key!(deadline.connect: DEPENDENCY, "The time to connect, on clients that Seawall builds. Read when one is built."),
+    key!(deadline.idle: ANY, "The longest gap in the body of a stream."),
+    key!(deadline.propagate: OUTBOUND, "Requests tell the dependency how much time is left."),
+    key!(deadline.header: ANY, "The header that carries it on HTTP. A server reads this one too."),
+    key!(deadline.format: ANY, "How that header is written: `grpc` or `millis`."),
+    key!(retry.attempts: OUTBOUND, "The most attempts for one call, the first included."),
+    key!(retry.backoff.base: OUTBOUND, "The first wait, before jitter."),
+    key!(retry.backoff.factor: OUTBOUND, "How much each wait grows."),
+    key!(retry.backoff.max: OUTBOUND, "The longest wait."),
+    key!(retry.backoff.jitter: OUTBOUND, "`full`, `decorrelated`, `none`, or the fraction that may be taken off."),
+    key!(retry.budget: OUTBOUND, "`unlimited` lets retries and hedges go unpaid."),
+    key!(budget initial: DEPENDENCY, "The tokens that each origin starts with."),
+    key!(budget per_success: DEPENDENCY, "The tokens earned by a success."),
+    key!(budget max: DEPENDENCY, "The most tokens held."),
+    key!(retry.max_hint: OUTBOUND, "The longest wait that the dependency may ask for."),
+    key!(retry.max_body: ANY, "The most of a streaming request body that is recorded to be sent again."),
+    key!(circuit.consecutive_failures: OUTBOUND, "Opens after this many failures in a row."),
+    key!(circuit.failure_rate: OUTBOUND, "Opens when this share of the window has failed."),
+    key!(circuit.slow_call_rate: OUTBOUND, "Opens when this share of the window was slow."),
+    key!(circuit.slow_call: OUTBOUND, "The time to the response head from which a call is slow."),
+    key!(circuit.window: OUTBOUND, "The calls that rates are taken over: a duration or a number of calls."),
+    key!(circuit.min_calls: OUTBOUND, "The fewest calls in the window for a rate to count."),
+    key!(circuit.open_for: OUTBOUND, "A fixed wait before probing."),
+    key!(circuit.probes: OUTBOUND, "The most probes awaiting an answer."),
+    key!(circuit.successes: OUTBOUND, "The successful probes that close it."),
+    key!(bulkhead.limit: ANY, "The most calls in flight, each until its body ends. Unset, 1024 may await a head."),
+    key!(bulkhead.queue: ANY, "The most calls waiting for a slot or a turn."),
+    key!(bulkhead.adaptive: ANY, "Tightens the limit when queueing makes calls miss their deadlines."),
+    key!(bulkhead.priority: ANY, "`critical`, `normal` or `sheddable`."),
+    key!(pace.rate: OUTBOUND, "The fastest that calls may start, such as `100/s`."),
+    key!(pace.burst: OUTBOUND, "How many calls may start together after a lull."),
+    key!(pace.adaptive: OUTBOUND, "Learns the rate from 429s."),
+    key!(hedge.enabled: OUTBOUND, "Sends a slow read a second time."),
+    key!(hedge.quantile: OUTBOUND, "The share of calls that are answered before a hedge is sent."),
+    key!(hedge.delay: OUTBOUND, "A fixed delay, in place of a learned one."),
+    key!(fallback.total: ANY, "The time for the primary and every rung. Unset, twice `deadline.total`."),
+    key!(fallback.stale_for: OUTBOUND, "Keeps HTTP responses, to serve for this long past their freshness on a failure."),
+    key!(fallback.stale_bytes: DEPENDENCY, "The most memory that copies take. Read when the cache is first used."),
+    key!(fallback.stale_max_body: OUTBOUND, "The longest body that is kept."),
+    key!(fallback.public: OPERATION, "The operation answers every caller alike, so all may be served one copy."),
+];

@@ -1,0 +1,97 @@
+//! Keeps a running service's policy in step with its files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{LoadError, PolicyFiles};
+use crate::event::EventKind;
+use crate::{Seawall, clock};
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// How long contents must stay the same to be believed. Half a TOML file is often valid.
+const SETTLE: Duration = Duration::from_secs(1);
+
+type Contents = Result<Vec<String>, LoadError>;
+
+/// The files that a `Seawall` was made from.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    files: PolicyFiles,
+    /// What they held when they were last loaded, or refused.
+    handled: Mutex<Contents>,
+}
+
+impl Seawall {
+    /// Puts the policy in one file into force, with any overrides from the environment.
+    ///
+    /// # Errors
+    /// If the file cannot be read, or a key in it cannot be used.
+    pub fn from_file(path: impl Into<PathBuf>) -> Result<Self, LoadError> {
+        Self::from_files(PolicyFiles::new([path]))
+    }
+
+    /// The same, for several files.
+    ///
+    /// # Errors
+    /// The first file that cannot be read, or key that cannot be used.
+    pub fn from_files(files: PolicyFiles) -> Result<Self, LoadError> {
+        let texts = files.read()?;
+        let wall = Self::under(files.parse(&texts)?.resolved);
+        wall.origin().get_or_init(|| Origin { files, handled: Mutex::new(Ok(texts)) });
+        Ok(wall)
+    }
+
+    /// Reads its files again now. Circuits, slots and budgets are kept. It blocks while it reads.
+    ///
+    /// # Errors
+    /// As for [`from_files`](Self::from_files), or if it was not made from files. The last good
+    /// policy stays in force.
+    pub fn reload(&self) -> Result<(), LoadError> {
+        let origin = self
+            .origin()
+            .get()
+            .ok_or_else(|| LoadError::new("the policy", None, "has no files to reload"))?;
+        self.apply(origin, origin.files.read())
+    }
+
+    /// Reloads whenever its files have changed and then stayed the same for a second. Spawn it.
+    ///
+    /// It compares contents, so it follows any way of replacing a file, a Kubernetes ConfigMap's
+    /// included. A bad file is reported as an event, and watching goes on.
+    pub fn watch_files(&self) -> impl Future<Output = ()> + Send + use<> {
+        let wall = self.clone();
+        async move {
+            let mut seen = None;
+            while wall.origin().get().is_some() {
+                tokio::time::sleep(POLL).await;
+                let (wall, now) = (wall.clone(), clock::now());
+                let look = move || {
+                    let origin = wall.origin().get()?;
+                    let contents = origin.files.read();
+                    let since = seen
+                        .filter(|(before, _)| *before == contents)
+                        .map_or(now, |(_, since)| since);
+                    if now.since(since) >= SETTLE && *origin.handled.lock() != contents {
+                        // The event says what is wrong.
+                        let _ = wall.apply(origin, contents.clone());
+                    }
+                    Some((contents, since))
+                };
+                seen = tokio::task::spawn_blocking(look).await.ok().flatten();
+            }
+        }
+    }
+
+    fn apply(&self, origin: &Origin, contents: Contents) -> Result<(), LoadError> {
+        let loaded =
+            contents.as_ref().map_err(Clone::clone).and_then(|texts| origin.files.parse(texts));
+        *origin.handled.lock() = contents;
+        let applied = loaded.map(|loaded| self.enforce(loaded.resolved));
+        applied.inspect_err(|error| {
+            self.emit(EventKind::PolicyRejected { problem: &error.to_string() })
+        })
+    }
+}
