@@ -91,7 +91,8 @@ impl Server {
         let (draw, usual) =
             (self.random.random::<f64>(), crate::latency::usual(now, &mut self.random));
         let unavailable = (ERROR_LATENCY, Reply::Status(503));
-        match self.backend {
+        let backend = self.backend;
+match backend {
             Backend::Healthy(latency) => (latency(now, &mut self.random), Reply::Status(200)),
             Backend::Flaky(share) if now >= 0.0 && draw < share => unavailable,
             Backend::Down { until } if is_within(until) => unavailable,

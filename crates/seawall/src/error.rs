@@ -133,10 +133,10 @@ impl Error {
         self.0.safety == Safety::Read
     }
 
-    /// Whether sending the same request to the same dependency cannot apply it twice.
+    /// Whether the dependency may be sent the request twice with no harm.
     #[must_use]
-    pub fn is_safe_to_repeat(&self) -> bool {
-        self.0.safety > Safety::Write || self.effect() == Effect::NotApplied
+    pub fn is_repeatable(&self) -> bool {
+        self.0.safety > Safety::Write
     }
 
     /// The `Idempotency-Key` that every attempt carried, exactly as it was sent.

@@ -113,7 +113,11 @@ impl Backoff {
         Self { base: wait, factor: 1.0, max: wait, jitter: Jitter::None }
     }
 
-    fn validate(&self) -> Checked {
+    /// Checks it on its own.
+    ///
+    /// # Errors
+    /// The first field that is out of range.
+    pub fn validate(&self) -> Checked {
         require(
             self.base <= self.max,
             "retry.backoff.base",

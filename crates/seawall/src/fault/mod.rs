@@ -16,6 +16,7 @@ mod reply;
 mod service;
 
 use std::collections::VecDeque;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ pub enum Fault {
 #[must_use]
 pub struct FaultLayer<R = HttpReply> {
     plan: Arc<Mutex<Plan>>,
-    reply: R,
+    reply: PhantomData<R>,
 }
 
 #[derive(Debug)]
@@ -78,11 +79,11 @@ impl FaultLayer {
 
     /// The same faults, for a service that is not HTTP.
     pub fn for_any_service(self) -> FaultLayer<AnyReply> {
-        FaultLayer { plan: self.plan, reply: AnyReply }
+        FaultLayer { plan: self.plan, reply: PhantomData }
     }
 
     fn following(plan: Plan) -> Self {
-        Self { plan: Arc::new(Mutex::new(plan)), reply: HttpReply }
+        Self { plan: Arc::new(Mutex::new(plan)), reply: PhantomData }
     }
 }
 

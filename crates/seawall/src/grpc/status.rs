@@ -14,6 +14,7 @@ const CANCELLED: u8 = 1;
 const UNKNOWN: u8 = 2;
 pub(super) const DEADLINE_EXCEEDED: u8 = 4;
 pub(super) const RESOURCE_EXHAUSTED: u8 = 8;
+const ABORTED: u8 = 10;
 pub(super) const INTERNAL: u8 = 13;
 pub(super) const UNAVAILABLE: u8 = 14;
 const DATA_LOSS: u8 = 15;
@@ -33,6 +34,8 @@ pub(crate) fn verdict(headers: &HeaderMap) -> Option<Verdict> {
         UNKNOWN | INTERNAL | DATA_LOSS => Verdict::PERMANENT,
         RESOURCE_EXHAUSTED => Verdict::PERMANENT.with_health(Health::Neutral),
         CANCELLED => Verdict::NEUTRAL,
+        // With a wait, it says that the same idempotency key is still running.
+        ABORTED if pushback(headers).is_some() => Verdict::NEUTRAL,
         _ => return Some(Verdict::SUCCESS),
     };
     // A tonic server reports its own timer as CANCELLED.
@@ -41,7 +44,7 @@ pub(crate) fn verdict(headers: &HeaderMap) -> Option<Verdict> {
     if headers.contains_key(&PUSHBACK) {
         verdict.hint = pushback(headers);
         verdict.spent = verdict.hint.is_none();
-        verdict.transient |= verdict.throttled;
+        verdict.transient |= verdict.throttled || code == ABORTED;
     }
     Some(verdict)
 }
