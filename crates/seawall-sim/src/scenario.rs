@@ -129,12 +129,12 @@ impl Scenario {
         let client = |server| subject.client(over_the_wire(server), needs);
         let clients = match self.layout {
             Layout::Client => vec![subject.client(backend, needs)],
-            Layout::Server => vec![subject.server(backend)],
+            Layout::Server => vec![subject.server(backend, needs)],
             Layout::Both(clients) => {
-                vec![subject.server(backend); clients].into_iter().map(client).collect()
+                vec![subject.server(backend, needs); clients].into_iter().map(client).collect()
             }
             Layout::Chain => {
-                vec![(0..2).fold(client(backend), |next, _| client(subject.server(relay(next))))]
+                vec![(0..2).fold(client(backend), |next, _| client(subject.server(relay(next), needs)))]
             }
         };
         let calls = self.traffic.send(&clients, clock, seed).await;

@@ -28,7 +28,7 @@ pub trait Subject {
     fn client(&self, inner: Endpoint, needs: Needs) -> Endpoint;
 
     /// Wraps a server, with state of its own.
-    fn server(&self, inner: Endpoint) -> Endpoint {
+    fn server(&self, inner: Endpoint, _needs: Needs) -> Endpoint {
         inner
     }
 }
@@ -93,8 +93,10 @@ impl Subject for Protected {
         Endpoint::new(wall.dependency(&self.dependency).http().layer(inner).map_err(BoxError::from))
     }
 
-    fn server(&self, inner: Endpoint) -> Endpoint {
-        let wall = Seawall::new(self.policy.clone()).unwrap_or_default();
+    fn server(&self, inner: Endpoint, needs: Needs) -> Endpoint {
+        let least = if self.follows_needs { needs.patience } else { Duration::ZERO };
+        let outlast_callers = move |server: &mut Settings| server.deadline.total = server.deadline.total.max(least.into());
+        let wall = Seawall::new(self.policy.clone().server(outlast_callers)).unwrap_or_default();
         Endpoint::new(wall.server().layer(inner).map_err(BoxError::from))
     }
 }

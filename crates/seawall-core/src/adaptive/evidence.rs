@@ -18,9 +18,10 @@ const CORRELATION: f64 = 0.75;
 const SIGNIFICANCE: f64 = 6.0;
 
 /// The share of its time that a call admitted now must be expected to use.
-const HARM: f64 = 0.75;
+const HARM: f64 = 0.95;
 
-/// So many timeouts in a row, over a deadline's length, are harm whatever their cause.
+/// So many timeouts in a row are harm if our own queue took their time, or if they go on for a
+/// deadline's length.
 const COLLAPSE: u32 = 20;
 
 /// Grounds for a limit.
@@ -126,12 +127,13 @@ impl Episode {
     /// Only a call that had about as long as those that succeed counts, so impatience is no harm.
     fn time_out(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
         let patience = self.patience;
-        if call.latency.as_secs_f64() < patience / 2.0 {
+        let (waited, ran) = (call.waited.as_secs_f64(), call.latency.as_secs_f64());
+ if waited + ran < patience / 2.0 {
             return None;
         }
         let (count, since) = self.timeouts.get_or_insert((0, now));
         *count = count.saturating_add(1);
-        let has_collapsed = *count >= COLLAPSE && now.since(*since).as_secs_f64() >= patience;
+        let has_collapsed = *count >= COLLAPSE && (waited >= patience / 4.0 || now.since(*since).as_secs_f64() >= patience);
         has_collapsed.then_some(Harm { in_flight, latency: patience, patience })
     }
 }

@@ -23,6 +23,8 @@ pub struct Finished {
     pub crowd: u32,
     /// The time that it had when it reached the bulkhead.
     pub allowed: Duration,
+    /// How long it waited for its slot.
+    pub waited: Duration,
     /// How long the dependency had it.
     pub latency: Duration,
     /// It succeeded. Otherwise it timed out or was abandoned.
@@ -34,8 +36,19 @@ impl Finished {
     #[inline]
     #[must_use]
     pub fn is_slow(&self) -> bool {
-        self.latency.saturating_mul(SLOW) >= self.allowed
+        self.latency.saturating_add(self.waited).saturating_mul(SLOW) >= self.allowed
     }
+}
+
+/// A call that has no slot yet.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiter {
+    /// How long it has waited.
+    pub waited: Duration,
+    /// The time that it has left.
+    pub remaining: Duration,
+    /// It waits for as long as it could still finish, even in an overload.
+    pub is_critical: bool,
 }
 
 /// The adaptive limit of one bulkhead.
@@ -70,11 +83,10 @@ impl Adaptive {
         }
     }
 
-    /// Notes that a call has found no free slot. Returns the time that it needs once it has one,
-    /// if there is a limit.
-    pub fn note_waiter(&mut self, now: Time) -> Option<Duration> {
+    /// How much longer a call may wait for a slot, if there is a limit. With zero it is refused.
+    pub fn allowance(&mut self, waiter: Waiter, now: Time) -> Option<Duration> {
         self.review(true, now);
-        self.search.as_ref().map(Search::time_needed)
+        self.search.as_mut().map(|search| search.allowance(waiter, now))
     }
 
     fn review(&mut self, has_waiters: bool, now: Time) {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::Finished;
+use super::{Finished, Waiter};
 use super::evidence::Harm;
 use crate::Time;
 
@@ -27,6 +27,9 @@ const STEP: (f64, f64) = (0.6, 2.0);
 /// A cut is judged once the limit has fallen to this share of what it was.
 const TELLING_CUT: f64 = 0.7;
 
+/// The longest wait for a slot during an overload, as a share of the time that callers have.
+const SHORT_WAIT: f64 = 1.0 / 25.0;
+
 /// The limit is lifted when nobody has had to wait for this many deadlines.
 const CALM: f64 = 2.0;
 
@@ -42,6 +45,8 @@ pub(super) struct Search {
     /// The latency that nearly every call should keep within.
     needed: f64,
     last_waiter: Time,
+    /// Until then there is more work than can be done, so a long wait helps nobody.
+    overloaded_until: Option<Time>,
     round: Round,
 }
 
@@ -63,7 +68,7 @@ impl Search {
             unloaded: 0.0,
             before_cuts: Some((f64::from(in_flight), latency)),
             needed: patience / 2.0,
-            last_waiter: now,
+            last_waiter: now, overloaded_until: None,
             round: Round::new(now),
         }
     }
@@ -72,8 +77,20 @@ impl Search {
         self.limit.ceil() as u32
     }
 
-    pub(super) fn time_needed(&self) -> Duration {
-        Duration::try_from_secs_f64(self.needed).unwrap_or_default()
+    pub(super) fn allowance(&mut self, waiter: Waiter, now: Time) -> Duration {
+        let seconds = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        let short_wait = seconds(SHORT_WAIT * self.patience);
+        let mut allowance = waiter.remaining.saturating_sub(seconds(self.needed));
+        let is_overloaded = self.overloaded_until > Some(now);
+        if is_overloaded && !waiter.is_critical {
+            allowance = allowance.min(short_wait.saturating_sub(waiter.waited));
+        }
+        // An impatient caller's wait is too short to show an overload.
+        let telling_wait = if is_overloaded { short_wait } else { seconds(self.patience / 4.0) };
+        if allowance.is_zero() && waiter.waited >= telling_wait {
+            self.overloaded_until = Some(now + seconds(self.patience));
+        }
+        allowance
     }
 
     pub(super) fn is_needed(&mut self, has_waiters: bool, now: Time) -> bool {

@@ -13,6 +13,9 @@ use self::trip::Trip;
 use crate::settings::CircuitSettings;
 use crate::{Health, Time};
 
+/// An outage that ends this soon, with no failed probe, was likely none.
+const BRIEF_OUTAGE: Duration = Duration::from_millis(500);
+
 /// Where a circuit stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
@@ -196,7 +199,7 @@ impl Circuit {
         self.step(|circuit| {
             if let Phase::Tripped(recovery) = &mut circuit.phase {
                 let probing = recovery.review(moment);
-                circuit.follow(probing);
+                circuit.follow(probing, moment.now);
             }
         });
         self.step(|circuit| match &mut circuit.phase {
@@ -232,7 +235,7 @@ impl Circuit {
             }
             (Phase::Tripped(recovery), Some(probe)) => {
                 let probing = recovery.settle(probe, sample, moment);
-                circuit.follow(probing);
+                circuit.follow(probing, moment.now);
             }
             (Phase::Tripped(_) | Phase::Quarantined(_), _) => {}
         });
@@ -250,11 +253,17 @@ impl Circuit {
         self.step(|circuit| circuit.enter(Phase::Closed));
     }
 
-    fn follow(&mut self, probing: Probing) {
+    fn follow(&mut self, probing: Probing, now: Time) {
         match probing {
             Probing::Undecided => {}
             Probing::Failed => self.generation += 1,
-            Probing::Recovered => self.enter(Phase::Closed),
+            Probing::Recovered => {
+                let is_brief = |outage: Outage| outage.confirmed == outage.since && now.since(outage.since) < BRIEF_OUTAGE;
+                if self.outage().is_some_and(is_brief) {
+                    self.trip.false_alarm(now);
+                }
+                self.enter(Phase::Closed);
+            }
         }
     }
 

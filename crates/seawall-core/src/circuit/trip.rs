@@ -1,8 +1,10 @@
 //! When a closed circuit opens.
 
+use std::time::Duration;
+
 use super::window::Tally;
 use super::{Moment, Sample};
-use crate::Health;
+use crate::{Health, Time};
 
 /// A run opens the circuit when it would be this unlikely at the recent failure rate.
 const CHANCE: f64 = 1e-6;
@@ -19,6 +21,11 @@ const NEGLIGIBLE_RATE: f64 = 0.01;
 /// From this rate, a key is in trouble even while its circuit is closed.
 const TROUBLING_RATE: f64 = 0.1;
 
+/// After a false alarm, and for this long, a run must also last a while. A busy server that is
+/// merely full turns calls away in bunches, which are long runs but brief ones.
+const WARY_FOR: Duration = Duration::from_secs(60);
+const LASTING_RUN: Duration = Duration::from_millis(100);
+
 /// The failures that a closed circuit remembers.
 #[derive(Debug, Default)]
 pub(super) struct Trip {
@@ -28,6 +35,8 @@ pub(super) struct Trip {
     run_since_good_head: u32,
     /// The recent failure rate, leaving out the current run.
     rate: f64,
+    run_began: Option<Time>,
+    wary_until: Option<Time>,
     window: Tally,
 }
 
@@ -42,7 +51,12 @@ impl Trip {
 
     /// Forgets the run and the window. The rate stays, as an outage is no part of it.
     pub(super) fn start_afresh(&mut self) {
-        *self = Self { rate: self.rate, ..Self::default() };
+        *self = Self { rate: self.rate, wary_until: self.wary_until, ..Self::default() };
+    }
+
+    /// Notes that it opened on a dependency whose very first probes succeeded.
+    pub(super) fn false_alarm(&mut self, now: Time) {
+        self.wary_until = Some(now + WARY_FOR);
     }
 
     pub(super) fn good_head(&mut self) {
@@ -54,18 +68,19 @@ impl Trip {
         match sample.health {
             Health::Neutral => return false,
             Health::Success => self.end_run(),
-            Health::Failure => self.extend_run(sample.after_good_head),
+            Health::Failure => self.extend_run(sample.after_good_head, moment.now),
         }
         let settings = moment.settings;
         let by_window = settings.has_window() && self.window.count(sample, moment);
         let by_run = match settings.consecutive_failures {
             Some(threshold) => self.run_since_good_head >= threshold,
-            None => !settings.has_window() && self.run_is_beyond_chance(),
+            None => !settings.has_window() && self.run_is_beyond_chance() && self.run_has_lasted(moment.now),
         };
         by_window || by_run
     }
 
-    fn extend_run(&mut self, after_good_head: bool) {
+    fn extend_run(&mut self, after_good_head: bool, now: Time) {
+ if self.run_since_good_head == 0 { self.run_began = Some(now); }
         self.run = self.run.saturating_add(1);
         // A body that fails takes back what good heads had promised.
         self.run_since_good_head =
@@ -78,6 +93,10 @@ impl Trip {
         self.rate = if rate < NEGLIGIBLE_RATE { 0.0 } else { rate };
         self.run = 0;
         self.run_since_good_head = 0;
+    }
+
+    fn run_has_lasted(&self, now: Time) -> bool {
+        self.wary_until < Some(now) || self.run_began.is_some_and(|began| now.since(began) >= LASTING_RUN)
     }
 
     fn run_is_beyond_chance(&self) -> bool {

@@ -61,7 +61,11 @@ impl Learned {
                 // first second may be only rounding.
                 paced * open / (open + cycle - 1.0)
             }
-            None => accepted,
+            // A short pause shows a quota counted over less than a second.
+            None => {
+                let span = self.recent.front().map_or(SECOND, |&(began, _)| now.since(began));
+                accepted / span.max(pause).clamp(STEP, SECOND).as_secs_f64()
+            }
         };
         let rate = rate.max(cycle.recip());
         self.ceiling = Some(Ceiling { rate, share, resumed: now + pause, cycle });

@@ -2,6 +2,7 @@
 
 mod learned;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::learned::Learned;
@@ -22,6 +23,8 @@ pub struct Pacer {
     at: Time,
     /// When the latest pause began. Calls sent before then bring no news.
     paused: Option<Time>,
+    /// Turns that were given back. Newcomers take them, so nobody else has to move.
+    vacant: BTreeSet<u64>,
     learned: Learned,
 }
 
@@ -42,7 +45,7 @@ impl Pacer {
     #[must_use]
     pub fn new(settings: &PaceSettings, now: Time) -> Self {
         let called = f64::from(settings.burst);
-        Self { issued: 0, called, at: now, paused: None, learned: Learned::default() }
+        Self { issued: 0, called, at: now, paused: None, vacant: BTreeSet::new(), learned: Learned::default() }
     }
 
     /// Takes the next turn.
@@ -56,13 +59,18 @@ impl Pacer {
         max_queue: u32,
         now: Time,
     ) -> Result<Turn, TooLate> {
-        let turn = Turn(self.issued + 1);
+        self.advance(settings, now);
+        while self.vacant.first().is_some_and(|&turn| turn as f64 <= self.called) {
+            self.vacant.pop_first();
+        }
+        let turn = Turn(self.vacant.first().copied().unwrap_or(self.issued + 1));
         let start = self.start_of(&turn, settings, now);
-        let ahead = self.issued as f64 - self.called.floor();
+        let ahead = (turn.0 - 1) as f64 - self.called.floor();
         if start > now && (start > latest || ahead >= f64::from(max_queue)) {
             return Err(TooLate { wait: start.since(now) });
         }
-        self.issued = turn.0;
+        self.vacant.remove(&turn.0);
+self.issued = self.issued.max(turn.0);
         Ok(turn)
     }
 
@@ -74,9 +82,12 @@ impl Pacer {
         self.at + scale(Duration::from_secs(1), behind / rate)
     }
 
-    /// Takes back a turn that was not used, if nobody is behind it.
+    /// Takes back a turn that was not used.
     pub fn give_back(&mut self, turn: Turn) {
-        self.issued -= u64::from(turn.0 == self.issued);
+        self.vacant.insert(turn.0);
+while self.vacant.remove(&self.issued) {
+ self.issued -= 1;
+}
     }
 
     /// Notes that the dependency took a call.

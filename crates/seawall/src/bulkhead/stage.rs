@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 use std::task::{Context, Poll};
 
-use seawall_core::Health;
+use seawall_core::adaptive::Waiter;
+use seawall_core::settings::Priority;
+use seawall_core::{Health, Time};
 
 use crate::ErrorKind;
 use crate::engine::{Call, Entry, Flow, Outcome, Stage};
@@ -63,25 +65,25 @@ fn wait<P: Protocol<Req>, Req>(
     cx: &mut Context<'_>,
 ) -> Entry<P::Response> {
     let now = call.now();
-    let needed = call.held.lane.note_waiter(now);
+    let priority = call.intent.overridden(|overrides| overrides.priority);
+    let priority = priority.unwrap_or(call.settings().bulkhead.priority);
+    let waited = now.since(*call.held.slots.waiting_since.get_or_insert(now));
+    let waiter = Waiter { waited, remaining: call.remaining(), is_critical: priority == Priority::Critical };
+    let allowance = call.held.lane.allowance(waiter, now);
     if call.settings().observe_only {
         call.held.slots.take_anyway(&call.held.lane);
         return call.refuse_unless_observing(ErrorKind::BulkheadFull, None);
     }
     // Work that cannot finish in the time it has left would only take a slot from work that can.
-    let give_up_at = needed.filter(|_| call.cutoff.is_set()).map(|needed| call.cutoff.at - needed);
-    let is_hopeless = give_up_at.is_some_and(|time| time <= now);
-    if is_hopeless || call.is_racing {
+    if allowance.is_some_and(|allowance| allowance.is_zero()) || call.is_racing {
         return call.refuse(ErrorKind::BulkheadFull, None);
     }
-    let priority = call.intent.overridden(|overrides| overrides.priority);
-    let priority = priority.unwrap_or(call.settings().bulkhead.priority);
     let held = &mut call.held;
     match held.slots.poll_take(&held.lane, priority, cx.waker()) {
         Poll::Ready(true) => Poll::Ready(ControlFlow::Continue(())),
         Poll::Ready(false) => call.refuse(ErrorKind::BulkheadFull, None),
         Poll::Pending => {
-            give_up_at.into_iter().for_each(|time| call.wake_by(time));
+            call.wake_by(allowance.map_or(Time::NEVER, |allowance| now + allowance));
             Poll::Pending
         }
     }

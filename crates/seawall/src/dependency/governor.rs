@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use seawall_core::Time;
-use seawall_core::adaptive::{Adaptive, Finished};
+use seawall_core::adaptive::{Adaptive, Finished, Waiter};
 use seawall_core::limiter::Limiter;
 
 use super::Lane;
@@ -57,11 +57,10 @@ impl Lane {
         }
     }
 
-    /// Notes that a call has found no slot. Returns the time that it needs once it has one, if the
-    /// limit is tightened.
-    pub(crate) fn note_waiter(&self, now: Time) -> Option<Duration> {
+    /// How much longer a call may wait for a slot, if the limit is tightened.
+    pub(crate) fn allowance(&self, waiter: Waiter, now: Time) -> Option<Duration> {
         let is_relevant = self.adapts() && self.lasting.host.governor.is_alert();
-        is_relevant.then(|| self.govern(|adaptive| adaptive.note_waiter(now))).flatten()
+        is_relevant.then(|| self.govern(|adaptive| adaptive.allowance(waiter, now))).flatten()
     }
 
     #[inline(never)]

@@ -110,10 +110,10 @@ impl Held {
     /// Tells the adaptive limit how long the attempt held its slot.
     #[inline]
     pub(crate) fn report_latency(&self, answered: bool, now: Time) {
-        let Slots { crowd, allowed, .. } = self.slots;
+        let Slots { crowd, allowed, waiting_since, .. } = self.slots;
         if crowd > 0 && self.lane.adapts() && allowed != Duration::MAX {
-            self.lane.observe_latency(
-                Finished { crowd, allowed, latency: self.ran(now), answered },
+            let waited = waiting_since.zip(self.sent_at).map_or(Duration::ZERO, |(since, sent)| sent.since(since));
+self.lane.observe_latency(Finished { crowd, allowed, waited, latency: self.ran(now), answered },
                 now,
             );
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
+use seawall_core::Time;
 use seawall_core::limiter::{Limiter, Ticket};
 use seawall_core::settings::{BulkheadSettings, Limit, Priority};
 
@@ -44,6 +45,8 @@ pub(crate) struct Slots {
     pub(super) crowd: u32,
     /// The time that it had when it arrived.
     pub(crate) allowed: Duration,
+    /// When it arrived, if it has had to wait.
+    pub(crate) waiting_since: Option<Time>,
     /// Its place in the queue of the first gate that it has not passed.
     ticket: Option<Box<Ticket>>,
 }
@@ -121,7 +124,7 @@ impl Slots {
 
     #[inline]
     fn release_where(&mut self, lane: &Lane, is_due: impl Fn(&Gate) -> bool) {
-        self.crowd = 0;
+        (self.crowd, self.waiting_since) = (0, None);
         for (gate, taken) in lane.gates.iter().zip(&mut self.taken) {
             let Some(gate) = gate else { continue };
             if *taken && is_due(gate) {
