@@ -16,7 +16,7 @@ const MIN_LIMIT: f64 = 2.0;
 const MIN_CALLS: f64 = 10.0;
 
 /// The target latency, as a share of the time that callers have.
-const TARGET: f64 = 1.0 / 14.0;
+const TARGET: f64 = 1.0 / 20.0;
 
 /// The target for a dependency that is slower than that, as a multiple of its own latency.
 const HEADROOM: f64 = 1.5;
@@ -28,7 +28,10 @@ const STEP: (f64, f64) = (0.6, 2.0);
 const TELLING_CUT: f64 = 0.7;
 
 /// The longest wait for a slot during an overload, as a share of the time that callers have.
-const SHORT_WAIT: f64 = 1.0 / 25.0;
+const SHORT_WAIT: f64 = 1.0 / 50.0;
+
+/// An overload is over when nobody has waited in vain for this many deadlines.
+const OVERLOAD_MEMORY: f64 = 10.0;
 
 /// The limit is lifted when nobody has had to wait for this many deadlines.
 const CALM: f64 = 2.0;
@@ -88,7 +91,7 @@ impl Search {
         // An impatient caller's wait is too short to show an overload.
         let telling_wait = if is_overloaded { short_wait } else { seconds(self.patience / 4.0) };
         if allowance.is_zero() && waiter.waited >= telling_wait {
-            self.overloaded_until = Some(now + seconds(self.patience));
+            self.overloaded_until = Some(now + seconds(OVERLOAD_MEMORY * self.patience));
         }
         allowance
     }
