@@ -1,1 +1,6 @@
-//! The benchmark harness.
+//! What the benchmarks share: the peers, the workloads and the stopwatch.
+
+pub mod peers;
+pub mod race;
+pub mod work;
+pub mod workloads;

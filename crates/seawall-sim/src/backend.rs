@@ -92,7 +92,7 @@ impl Server {
             (self.random.random::<f64>(), crate::latency::usual(now, &mut self.random));
         let unavailable = (ERROR_LATENCY, Reply::Status(503));
         let backend = self.backend;
-match backend {
+        match backend {
             Backend::Healthy(latency) => (latency(now, &mut self.random), Reply::Status(200)),
             Backend::Flaky(share) if now >= 0.0 && draw < share => unavailable,
             Backend::Down { until } if is_within(until) => unavailable,

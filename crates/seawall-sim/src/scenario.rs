@@ -127,16 +127,19 @@ impl Scenario {
         let needs = Needs { patience: clock.span(self.traffic.patience), ..self.needs };
         let (server, backend) = Server::start(self.backend, clock, seed);
         let client = |server| subject.client(over_the_wire(server), needs);
-        let clients = match self.layout {
-            Layout::Client => vec![subject.client(backend, needs)],
-            Layout::Server => vec![subject.server(backend, needs)],
-            Layout::Both(clients) => {
-                vec![subject.server(backend, needs); clients].into_iter().map(client).collect()
-            }
-            Layout::Chain => {
-                vec![(0..2).fold(client(backend), |next, _| client(subject.server(relay(next), needs)))]
-            }
-        };
+        let clients =
+            match self.layout {
+                Layout::Client => vec![subject.client(backend, needs)],
+                Layout::Server => vec![subject.server(backend, needs)],
+                Layout::Both(clients) => {
+                    vec![subject.server(backend, needs); clients].into_iter().map(client).collect()
+                }
+                Layout::Chain => {
+                    vec![(0..2).fold(client(backend), |next, _| {
+                        client(subject.server(relay(next), needs))
+                    })]
+                }
+            };
         let calls = self.traffic.send(&clients, clock, seed).await;
         let server = server.lock().log.clone();
         Trace { calls, server, clock }

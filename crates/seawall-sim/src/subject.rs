@@ -95,7 +95,9 @@ impl Subject for Protected {
 
     fn server(&self, inner: Endpoint, needs: Needs) -> Endpoint {
         let least = if self.follows_needs { needs.patience } else { Duration::ZERO };
-        let outlast_callers = move |server: &mut Settings| server.deadline.total = server.deadline.total.max(least.into());
+        let outlast_callers = move |server: &mut Settings| {
+            server.deadline.total = server.deadline.total.max(least.into())
+        };
         let wall = Seawall::new(self.policy.clone().server(outlast_callers)).unwrap_or_default();
         Endpoint::new(wall.server().layer(inner).map_err(BoxError::from))
     }

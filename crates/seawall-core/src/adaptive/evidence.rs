@@ -115,7 +115,9 @@ impl Episode {
         let r = self.covariance / (self.crowd_variance * self.latency_variance).sqrt();
         let is_significant = r * r * (self.weight - 2.0) >= SIGNIFICANCE.powi(2) * (1.0 - r * r);
         let per_call = (self.covariance / self.crowd_variance).min(self.latency / self.crowd);
-        let latency = self.latency + per_call * (f64::from(in_flight) - self.crowd);
+        // Arrivals are random, so a crowd is this much above its mean now and then for no reason.
+        let crowd = f64::from(in_flight) - 2.0 * f64::from(in_flight).sqrt();
+        let latency = self.latency + per_call * (crowd - self.crowd);
         let is_queue = self.weight >= MIN_CALLS
             && r >= CORRELATION
             && is_significant
@@ -128,12 +130,13 @@ impl Episode {
     fn time_out(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
         let patience = self.patience;
         let (waited, ran) = (call.waited.as_secs_f64(), call.latency.as_secs_f64());
- if waited + ran < patience / 2.0 {
+        if waited + ran < patience / 2.0 {
             return None;
         }
         let (count, since) = self.timeouts.get_or_insert((0, now));
         *count = count.saturating_add(1);
-        let has_collapsed = *count >= COLLAPSE && (waited >= patience / 4.0 || now.since(*since).as_secs_f64() >= patience);
+        let has_collapsed = *count >= COLLAPSE
+            && (waited >= patience / 4.0 || now.since(*since).as_secs_f64() >= patience);
         has_collapsed.then_some(Harm { in_flight, latency: patience, patience })
     }
 }

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use super::{Finished, Waiter};
 use super::evidence::Harm;
+use super::{Finished, Waiter};
 use crate::Time;
 
 const MIN_LIMIT: f64 = 2.0;
@@ -30,7 +30,7 @@ const TELLING_CUT: f64 = 0.7;
 /// The longest wait for a slot during an overload, as a share of the time that callers have.
 const SHORT_WAIT: f64 = 1.0 / 50.0;
 
-/// An overload is over when nobody has waited in vain for this many deadlines.
+/// An overload is over when nobody has timed out or waited in vain for this many deadlines.
 const OVERLOAD_MEMORY: f64 = 10.0;
 
 /// The limit is lifted when nobody has had to wait for this many deadlines.
@@ -71,7 +71,8 @@ impl Search {
             unloaded: 0.0,
             before_cuts: Some((f64::from(in_flight), latency)),
             needed: patience / 2.0,
-            last_waiter: now, overloaded_until: None,
+            last_waiter: now,
+            overloaded_until: None,
             round: Round::new(now),
         }
     }
@@ -81,7 +82,6 @@ impl Search {
     }
 
     pub(super) fn allowance(&mut self, waiter: Waiter, now: Time) -> Duration {
-        let seconds = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
         let short_wait = seconds(SHORT_WAIT * self.patience);
         let mut allowance = waiter.remaining.saturating_sub(seconds(self.needed));
         let is_overloaded = self.overloaded_until > Some(now);
@@ -91,9 +91,13 @@ impl Search {
         // An impatient caller's wait is too short to show an overload.
         let telling_wait = if is_overloaded { short_wait } else { seconds(self.patience / 4.0) };
         if allowance.is_zero() && waiter.waited >= telling_wait {
-            self.overloaded_until = Some(now + seconds(OVERLOAD_MEMORY * self.patience));
+            self.note_overload(now);
         }
         allowance
+    }
+
+    fn note_overload(&mut self, now: Time) {
+        self.overloaded_until = Some(now + seconds(OVERLOAD_MEMORY * self.patience));
     }
 
     pub(super) fn is_needed(&mut self, has_waiters: bool, now: Time) -> bool {
@@ -105,7 +109,12 @@ impl Search {
     }
 
     pub(super) fn observe(&mut self, call: Finished, now: Time) {
-        let (round, latency) = (&mut self.round, call.latency.as_secs_f64());
+        let latency = call.latency.as_secs_f64();
+        let has_timed_out = !call.answered && latency >= self.patience / 2.0;
+        if has_timed_out {
+            self.note_overload(now);
+        }
+        let round = &mut self.round;
         if now - call.latency < round.began {
             return;
         }
@@ -114,7 +123,7 @@ impl Search {
             round.latency_sum += latency;
             round.latency_squares += latency * latency;
             self.patience += (call.allowed.as_secs_f64() - self.patience) / 64.0;
-        } else if latency >= self.patience / 2.0 {
+        } else if has_timed_out {
             round.timed_out += 1.0;
         }
         let calls = round.answered + round.timed_out;
@@ -165,4 +174,8 @@ impl Round {
     fn new(began: Time) -> Self {
         Self { began, answered: 0.0, timed_out: 0.0, latency_sum: 0.0, latency_squares: 0.0 }
     }
+}
+
+fn seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }

@@ -258,7 +258,9 @@ impl Circuit {
             Probing::Undecided => {}
             Probing::Failed => self.generation += 1,
             Probing::Recovered => {
-                let is_brief = |outage: Outage| outage.confirmed == outage.since && now.since(outage.since) < BRIEF_OUTAGE;
+                let is_brief = |outage: Outage| {
+                    outage.confirmed == outage.since && now.since(outage.since) < BRIEF_OUTAGE
+                };
                 if self.outage().is_some_and(is_brief) {
                     self.trip.false_alarm(now);
                 }

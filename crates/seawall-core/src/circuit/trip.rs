@@ -74,13 +74,19 @@ impl Trip {
         let by_window = settings.has_window() && self.window.count(sample, moment);
         let by_run = match settings.consecutive_failures {
             Some(threshold) => self.run_since_good_head >= threshold,
-            None => !settings.has_window() && self.run_is_beyond_chance() && self.run_has_lasted(moment.now),
+            None => {
+                !settings.has_window()
+                    && self.run_is_beyond_chance()
+                    && self.run_has_lasted(moment.now)
+            }
         };
         by_window || by_run
     }
 
     fn extend_run(&mut self, after_good_head: bool, now: Time) {
- if self.run_since_good_head == 0 { self.run_began = Some(now); }
+        if self.run_since_good_head == 0 {
+            self.run_began = Some(now);
+        }
         self.run = self.run.saturating_add(1);
         // A body that fails takes back what good heads had promised.
         self.run_since_good_head =
@@ -96,7 +102,8 @@ impl Trip {
     }
 
     fn run_has_lasted(&self, now: Time) -> bool {
-        self.wary_until < Some(now) || self.run_began.is_some_and(|began| now.since(began) >= LASTING_RUN)
+        self.wary_until < Some(now)
+            || self.run_began.is_some_and(|began| now.since(began) >= LASTING_RUN)
     }
 
     fn run_is_beyond_chance(&self) -> bool {

@@ -45,7 +45,14 @@ impl Pacer {
     #[must_use]
     pub fn new(settings: &PaceSettings, now: Time) -> Self {
         let called = f64::from(settings.burst);
-        Self { issued: 0, called, at: now, paused: None, vacant: BTreeSet::new(), learned: Learned::default() }
+        Self {
+            issued: 0,
+            called,
+            at: now,
+            paused: None,
+            vacant: BTreeSet::new(),
+            learned: Learned::default(),
+        }
     }
 
     /// Takes the next turn.
@@ -70,7 +77,7 @@ impl Pacer {
             return Err(TooLate { wait: start.since(now) });
         }
         self.vacant.remove(&turn.0);
-self.issued = self.issued.max(turn.0);
+        self.issued = self.issued.max(turn.0);
         Ok(turn)
     }
 
@@ -85,9 +92,9 @@ self.issued = self.issued.max(turn.0);
     /// Takes back a turn that was not used.
     pub fn give_back(&mut self, turn: Turn) {
         self.vacant.insert(turn.0);
-while self.vacant.remove(&self.issued) {
- self.issued -= 1;
-}
+        while self.vacant.remove(&self.issued) {
+            self.issued -= 1;
+        }
     }
 
     /// Notes that the dependency took a call.

@@ -68,7 +68,8 @@ fn wait<P: Protocol<Req>, Req>(
     let priority = call.intent.overridden(|overrides| overrides.priority);
     let priority = priority.unwrap_or(call.settings().bulkhead.priority);
     let waited = now.since(*call.held.slots.waiting_since.get_or_insert(now));
-    let waiter = Waiter { waited, remaining: call.remaining(), is_critical: priority == Priority::Critical };
+    let waiter =
+        Waiter { waited, remaining: call.remaining(), is_critical: priority == Priority::Critical };
     let allowance = call.held.lane.allowance(waiter, now);
     if call.settings().observe_only {
         call.held.slots.take_anyway(&call.held.lane);

@@ -112,8 +112,11 @@ impl Held {
     pub(crate) fn report_latency(&self, answered: bool, now: Time) {
         let Slots { crowd, allowed, waiting_since, .. } = self.slots;
         if crowd > 0 && self.lane.adapts() && allowed != Duration::MAX {
-            let waited = waiting_since.zip(self.sent_at).map_or(Duration::ZERO, |(since, sent)| sent.since(since));
-self.lane.observe_latency(Finished { crowd, allowed, waited, latency: self.ran(now), answered },
+            let waited = waiting_since
+                .zip(self.sent_at)
+                .map_or(Duration::ZERO, |(since, sent)| sent.since(since));
+            self.lane.observe_latency(
+                Finished { crowd, allowed, waited, latency: self.ran(now), answered },
                 now,
             );
         }
