@@ -76,8 +76,13 @@ where
         }
     };
     Box::new(move |calls| {
-        if mode != Mode::TwoThreads {
-            return runtime.block_on(runtime.spawn(batch(service.clone(), calls))).unwrap();
+        match mode {
+            // In a task, each wake would rouse the other worker, at a cost that drowns the rest.
+            Mode::InTurn | Mode::Cloned => return runtime.block_on(batch(service.clone(), calls)),
+            Mode::Spawned => {
+                return runtime.block_on(runtime.spawn(batch(service.clone(), calls))).unwrap();
+            }
+            Mode::TwoThreads => {}
         }
         let start = &Barrier::new(2);
         std::thread::scope(|scope| {

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::time::nanos;
+use crate::Nanos;
 
 /// Latencies below this are all alike, which spares fast calls a shared write.
-const RESOLUTION: Duration = Duration::from_millis(10);
+const RESOLUTION: Nanos = Nanos(10_000_000);
 
 /// How many times its usual latency a call must run before that counts as hanging.
 const WELL_PAST: u32 = 4;
@@ -21,8 +21,8 @@ pub struct UsualLatency(AtomicU64);
 impl UsualLatency {
     /// Takes in the latency of a call that succeeded.
     #[inline]
-    pub fn observe(&self, latency: Duration) {
-        let sample = nanos(latency.max(RESOLUTION));
+    pub fn observe(&self, latency: Nanos) {
+        let sample = latency.max(RESOLUTION).0;
         let usual = self.0.load(Relaxed);
         let updated = sample.max(usual - usual / 256);
         if updated != usual {
@@ -43,6 +43,6 @@ impl UsualLatency {
 
 /// Whether a call that ran for `ran` had the whole of `timeout`, give or take the time to send it.
 #[must_use]
-pub fn had_full_timeout(ran: Duration, timeout: Duration) -> bool {
-    ran >= timeout - timeout / 10
+pub fn had_full_timeout(ran: Nanos, timeout: Nanos) -> bool {
+    ran.0 >= timeout.0 - timeout.0 / 10
 }

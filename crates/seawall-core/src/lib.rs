@@ -18,5 +18,5 @@ mod sync;
 mod time;
 mod verdict;
 
-pub use time::Time;
+pub use time::{Nanos, Time};
 pub use verdict::{Effect, Health, Verdict};

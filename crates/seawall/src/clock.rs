@@ -1,11 +1,13 @@
 //! tokio's clock and timer, which follow paused time in tests.
 
+use std::cell::Cell;
 use std::pin::{Pin, pin};
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use seawall_core::Time;
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::time::{Instant, Sleep};
 
 /// The instant that [`Time::ORIGIN`] stands for. A paused clock may read earlier than this.
@@ -31,24 +33,89 @@ pub(crate) fn instant(time: Time) -> Instant {
     }
 }
 
+thread_local! {
+    /// The alarm of the last call on this thread, still registered with its runtime.
+    static SPARE: Cell<Option<Box<Alarm>>> = const { Cell::new(None) };
+}
+
+#[derive(Debug)]
+struct Alarm {
+    sleep: Pin<Box<Sleep>>,
+    set_for: Time,
+    /// Its runtime, if it may be left registered there. On a runtime with one thread it may not,
+    /// since time can be paused there, and would jump to it.
+    reusable_on: Option<runtime::Id>,
+}
+
 /// A timer that costs nothing until something has to wait.
+///
+/// Registering with tokio's timer costs more than all the rest of a call, and most calls end long
+/// before their deadline. So a call takes over its predecessor's alarm, and moves it only if that
+/// would ring too late, or when it rings too early.
 #[derive(Debug, Default)]
-pub(crate) struct Timer(Option<(Time, Pin<Box<Sleep>>)>);
+pub(crate) struct Timer(Option<Box<Alarm>>);
 
 impl Timer {
     /// Ready once it is `time`.
+    #[inline]
     pub(crate) fn poll_until(&mut self, time: Time, cx: &mut Context<'_>) -> Poll<()> {
         if time == Time::NEVER {
-            self.0 = None;
+            self.stop();
             return Poll::Pending;
         }
-        let (armed_for, sleep) =
-            self.0.get_or_insert_with(|| (time, Box::pin(tokio::time::sleep_until(instant(time)))));
-        if *armed_for != time {
-            *armed_for = time;
-            sleep.as_mut().reset(instant(time));
+        self.0.get_or_insert_with(|| Alarm::new(time)).poll_until(time, cx)
+    }
+
+    #[inline]
+    pub(crate) fn stop(&mut self) {
+        if let Some(alarm) = self.0.take().filter(|alarm| alarm.reusable_on.is_some()) {
+            let _ = SPARE.try_with(|spare| spare.replace(Some(alarm)));
+        }
+    }
+}
+
+impl Drop for Timer {
+    #[inline]
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Alarm {
+    fn new(time: Time) -> Box<Self> {
+        let runtime = Handle::current();
+        let reusable_on =
+            (runtime.runtime_flavor() == RuntimeFlavor::MultiThread).then(|| runtime.id());
+        let spare = SPARE
+            .try_with(Cell::take)
+            .ok()
+            .flatten()
+            .filter(|spare| spare.reusable_on == reusable_on);
+        spare.unwrap_or_else(|| {
+            Box::new(Self {
+                sleep: Box::pin(tokio::time::sleep_until(instant(time))),
+                set_for: time,
+                reusable_on,
+            })
+        })
+    }
+
+    fn poll_until(&mut self, time: Time, cx: &mut Context<'_>) -> Poll<()> {
+        if time < self.set_for || time > self.set_for && self.reusable_on.is_none() {
+            self.set(time);
         }
         // A busy inner future may have used up the task's budget, and must not hide the deadline.
-        pin!(tokio::task::coop::unconstrained(sleep.as_mut())).poll(cx)
+        while pin!(tokio::task::coop::unconstrained(self.sleep.as_mut())).poll(cx).is_ready() {
+            if self.set_for == time {
+                return Poll::Ready(());
+            }
+            self.set(time);
+        }
+        Poll::Pending
+    }
+
+    fn set(&mut self, time: Time) {
+        self.set_for = time;
+        self.sleep.as_mut().reset(instant(time));
     }
 }

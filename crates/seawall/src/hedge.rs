@@ -30,7 +30,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for HedgeStage {
 
     const HEDGES: bool = true;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         (): &mut (),
@@ -44,16 +44,16 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for HedgeStage {
         Poll::Ready(ControlFlow::Continue(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         (): &mut (),
         call: &mut Call<P, Req>,
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
-        if let Some(plan) = call.hedge.take() {
+        if let Some(plan) = call.take_extra(|extras| &mut extras.hedge) {
             let now = call.now();
-            let (latency, lane) = (call.held.ran(now), &call.held.lane);
+            let (latency, lane) = (call.held.ran(now).duration(), &call.held.lane);
             // One that lost to its hedge was slow too, and leaving it out would skew the estimate.
             if outcome.verdict.health == Health::Success || plan.is_used {
                 lane.hedge_delay().observe(latency, lane.settings().hedge.quantile);
@@ -64,7 +64,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for HedgeStage {
     }
 
     fn hedge(&self, call: &mut Call<P, Req>) -> Option<(Req, Call<P, Req>)> {
-        let plan = call.hedge.as_mut()?;
+        let plan = call.extras().hedge.as_mut()?;
         plan.is_used = true;
         let (cutoff, lane) = (plan.cutoff, &call.held.lane);
         let saved = call.saved.as_ref().filter(|saved| P::is_complete(saved) && lane.is_calm())?;
@@ -87,14 +87,17 @@ fn plan<P: Replay<Req>, Req>(call: &mut Call<P, Req>, request: &mut Option<Req>)
     {
         call.save(request);
         let delay = call.settings().hedge.delay.or_else(|| call.held.lane.hedge_delay().get());
-        call.hedge = Some(Box::new(Plan { delay, cutoff: call.cutoff, is_used: false }));
+        call.extras().hedge = Some(Plan { delay, cutoff: call.cutoff, is_used: false });
     }
 }
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
     /// When the hedge should start.
     pub(crate) fn hedge_due(&self) -> Time {
-        let delay = self.hedge.as_ref().filter(|plan| !plan.is_used).and_then(|plan| plan.delay);
+        let delay = self
+            .extra(|extras| &extras.hedge)
+            .filter(|plan| !plan.is_used)
+            .and_then(|plan| plan.delay);
         self.held.sent_at.zip(delay).map_or(Time::NEVER, |(sent_at, delay)| sent_at + delay)
     }
 

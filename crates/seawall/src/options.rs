@@ -75,13 +75,13 @@ impl Options {
 
     /// Replaces `deadline.total`. An inherited deadline still applies.
     pub fn timeout(mut self, total: Duration) -> Self {
-        self.overrides().total = Some(total);
+        self.overrides().total = Some(total.into());
         self
     }
 
     /// Replaces `deadline.attempt`.
     pub fn attempt_timeout(mut self, attempt: Duration) -> Self {
-        self.overrides().attempt = Some(attempt);
+        self.overrides().attempt = Some(attempt.into());
         self
     }
 

@@ -31,7 +31,7 @@ pub struct Waiting {
 impl<P: Protocol<Req>, Req> Stage<P, Req> for PaceStage {
     type State = Option<Box<Waiting>>;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         state: &mut Self::State,
@@ -39,21 +39,13 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for PaceStage {
         _: &mut Option<Req>,
         _: &mut Context<'_>,
     ) -> Entry<P::Response> {
-        let Some(quota) = call.held.lane.quota.clone() else {
-            return Poll::Ready(ControlFlow::Continue(()));
-        };
-        match wait_for_turn(state, quota, call) {
-            Ok(None) => Poll::Ready(ControlFlow::Continue(())),
-            Ok(Some(start)) if !call.settings().observe_only => {
-                call.wake_by(start);
-                Poll::Pending
-            }
-            Ok(Some(_)) => call.refuse_unless_observing(ErrorKind::RateLimited, None),
-            Err(wait) => call.refuse_unless_observing(ErrorKind::RateLimited, Some(wait)),
+        match &call.held.lane.quota {
+            Some(quota) => hold_back(state, quota.clone(), call),
+            None => Poll::Ready(ControlFlow::Continue(())),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         state: &mut Self::State,
@@ -65,6 +57,23 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for PaceStage {
             learn(call, outcome);
         }
         Flow::Out
+    }
+}
+
+#[cold]
+fn hold_back<P: Protocol<Req>, Req>(
+    state: &mut Option<Box<Waiting>>,
+    quota: Arc<Quota>,
+    call: &mut Call<P, Req>,
+) -> Entry<P::Response> {
+    match wait_for_turn(state, quota, call) {
+        Ok(None) => Poll::Ready(ControlFlow::Continue(())),
+        Ok(Some(start)) if !call.settings().observe_only => {
+            call.wake_by(start);
+            Poll::Pending
+        }
+        Ok(Some(_)) => call.refuse_unless_observing(ErrorKind::RateLimited, None),
+        Err(wait) => call.refuse_unless_observing(ErrorKind::RateLimited, Some(wait)),
     }
 }
 
@@ -108,6 +117,7 @@ fn wait_for_turn<P: Protocol<Req>, Req>(
     Ok(Some(start))
 }
 
+#[cold]
 fn learn<P: Protocol<Req>, Req>(call: &mut Call<P, Req>, outcome: &Outcome<P::Response>) {
     let now = call.now();
     let (Some(quota), 1..) = (&call.held.lane.quota, outcome.attempts) else { return };

@@ -23,7 +23,7 @@ pub struct Report {
     /// Whether the request took effect, over all its attempts.
     pub effect: Effect,
     /// Set if a fallback gave the response.
-    pub degraded: Option<Degraded>,
+    pub degraded: Option<Box<Degraded>>,
 }
 
 impl Report {

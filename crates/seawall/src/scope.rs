@@ -4,9 +4,8 @@
 //! travel down through it, and two flags travel back up.
 
 use std::cell::Cell;
-use std::time::Duration;
 
-use seawall_core::Time;
+use seawall_core::{Nanos, Time};
 
 use crate::TimeLimit;
 
@@ -21,14 +20,14 @@ impl Cutoff {
     pub(crate) const NEVER: Self = Self { at: Time::NEVER, limit: TimeLimit::Inherited };
 
     /// Moves it to `at`, but only if that is sooner.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tighten(&mut self, at: Time, limit: TimeLimit) {
         if at < self.at {
             *self = Self { at, limit };
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_set(self) -> bool {
         self.at != Time::NEVER
     }
@@ -41,12 +40,9 @@ pub(crate) enum Enclosing {
     Nothing,
     /// It is in its inner service's `call`, so a call that starts now is the next layer of the
     /// same request.
-    Calling {
-        /// Its reading of the clock, if it has one.
-        now: Option<Time>,
-        /// What follows is one attempt of a retry layer.
-        is_retried: bool,
-    },
+    Calling,
+    /// The same, and what follows is one attempt of a retry layer.
+    Attempting,
     /// It is polling, with a timer set for the cutoff.
     Polling,
     /// That timer has fired, and this is the last poll.
@@ -57,7 +53,9 @@ pub(crate) enum Enclosing {
 pub(crate) struct Scope {
     pub(crate) cutoff: Cutoff,
     /// The shortest timeout configured here or above, as opposed to one that a caller asked for.
-    pub(crate) patience: Duration,
+    pub(crate) patience: Nanos,
+    /// The enclosing call's reading of the clock, while it is calling.
+    pub(crate) now: Option<Time>,
     pub(crate) enclosing: Enclosing,
     pub(crate) feedback: Feedback,
 }
@@ -78,22 +76,23 @@ thread_local! {
 impl Scope {
     pub(crate) const EMPTY: Self = Self {
         cutoff: Cutoff::NEVER,
-        patience: Duration::MAX,
+        patience: Nanos::MAX,
+        now: None,
         enclosing: Enclosing::Nothing,
         feedback: Feedback { spent: false, held_back: false },
     };
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn current() -> Self {
         CURRENT.get()
     }
 
     /// Runs `work` with this scope installed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> (T, Feedback) {
         struct Restore(Scope);
         impl Drop for Restore {
-            #[inline]
+            #[inline(always)]
             fn drop(&mut self) {
                 CURRENT.set(self.0);
             }

@@ -90,7 +90,7 @@ impl Episode {
 
     /// Welford's update, with weights that fade over half a deadline.
     fn add(&mut self, call: Finished, now: Time) {
-        let allowed = call.allowed.as_secs_f64();
+        let allowed = call.allowed.seconds();
         let fading = -2.0 * now.since(self.updated).as_secs_f64() / self.patience.max(allowed);
         self.weight = (self.weight * fading.exp()).max(self.weight.min(SHORTEST_MEMORY)) + 1.0;
         self.updated = now;
@@ -105,7 +105,7 @@ impl Episode {
         approach(&mut self.slow, f64::from(u8::from(call.is_slow())));
         approach(&mut self.patience, allowed);
         let crowd = approach(&mut self.crowd, f64::from(call.crowd));
-        let latency = approach(&mut self.latency, call.latency.as_secs_f64());
+        let latency = approach(&mut self.latency, call.latency.seconds());
         approach(&mut self.crowd_variance, (1.0 - share) * crowd * crowd);
         approach(&mut self.latency_variance, (1.0 - share) * latency * latency);
         approach(&mut self.covariance, (1.0 - share) * crowd * latency);
@@ -129,7 +129,7 @@ impl Episode {
     /// Only a call that had about as long as those that succeed counts, so impatience is no harm.
     fn time_out(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
         let patience = self.patience;
-        let (waited, ran) = (call.waited.as_secs_f64(), call.latency.as_secs_f64());
+        let (waited, ran) = (call.waited.seconds(), call.latency.seconds());
         if waited + ran < patience / 2.0 {
             return None;
         }

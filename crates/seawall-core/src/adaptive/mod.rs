@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use self::evidence::Evidence;
 use self::search::Search;
-use crate::Time;
+use crate::{Nanos, Time};
 
 /// A call is slow once it has used one part in this many of its time.
-const SLOW: u32 = 8;
+const SLOW: u64 = 8;
 
 /// A call that held a slot.
 #[derive(Clone, Copy, Debug)]
@@ -22,11 +22,11 @@ pub struct Finished {
     /// The calls in flight when it was admitted, itself included.
     pub crowd: u32,
     /// The time that it had when it reached the bulkhead.
-    pub allowed: Duration,
+    pub allowed: Nanos,
     /// How long it waited for its slot.
-    pub waited: Duration,
+    pub waited: Nanos,
     /// How long the dependency had it.
-    pub latency: Duration,
+    pub latency: Nanos,
     /// It succeeded. Otherwise it timed out or was abandoned.
     pub answered: bool,
 }
@@ -36,7 +36,7 @@ impl Finished {
     #[inline]
     #[must_use]
     pub fn is_slow(&self) -> bool {
-        self.latency.saturating_add(self.waited).saturating_mul(SLOW) >= self.allowed
+        self.latency.0.saturating_add(self.waited.0) >= self.allowed.0 / SLOW
     }
 }
 

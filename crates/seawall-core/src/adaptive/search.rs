@@ -109,7 +109,7 @@ impl Search {
     }
 
     pub(super) fn observe(&mut self, call: Finished, now: Time) {
-        let latency = call.latency.as_secs_f64();
+        let latency = call.latency.seconds();
         let has_timed_out = !call.answered && latency >= self.patience / 2.0;
         if has_timed_out {
             self.note_overload(now);
@@ -122,7 +122,7 @@ impl Search {
             round.answered += 1.0;
             round.latency_sum += latency;
             round.latency_squares += latency * latency;
-            self.patience += (call.allowed.as_secs_f64() - self.patience) / 64.0;
+            self.patience += (call.allowed.seconds() - self.patience) / 64.0;
         } else if has_timed_out {
             round.timed_out += 1.0;
         }

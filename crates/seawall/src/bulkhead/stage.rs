@@ -17,7 +17,7 @@ pub struct BulkheadStage;
 impl<P: Protocol<Req>, Req> Stage<P, Req> for BulkheadStage {
     type State = ();
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         (): &mut (),
@@ -29,8 +29,8 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for BulkheadStage {
             return Poll::Ready(ControlFlow::Continue(()));
         }
         if call.held.lane.adapts() && !call.held.slots.is_waiting() {
-            let attempt = call.settings().deadline.attempt.or_max();
-            call.held.slots.allowed = call.remaining().min(attempt);
+            let attempt = call.held.lane.effective.attempt;
+            call.held.slots.allowed = call.nanos_left().min(attempt);
         }
         let held = &mut call.held;
         if held.slots.try_take(&held.lane) {
@@ -40,7 +40,7 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for BulkheadStage {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         (): &mut (),

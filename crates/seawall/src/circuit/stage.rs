@@ -2,10 +2,9 @@
 
 use std::ops::ControlFlow;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use seawall_core::Health;
 use seawall_core::circuit::Admission;
+use seawall_core::{Health, Nanos};
 
 use crate::ErrorKind;
 use crate::engine::{Call, Entry, Flow, Outcome, Stage};
@@ -17,7 +16,7 @@ pub struct CircuitStage;
 impl<P: Protocol<Req>, Req> Stage<P, Req> for CircuitStage {
     type State = ();
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         (): &mut (),
@@ -47,7 +46,7 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for CircuitStage {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         (): &mut (),
@@ -59,7 +58,7 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for CircuitStage {
             let now = call.now();
             call.held.ran(now)
         } else {
-            Duration::ZERO
+            Nanos::ZERO
         };
         match outcome.verdict.health {
             Health::Success => call.held.good_head(latency),

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use pin_project::pin_project;
-use seawall_core::Time;
+use seawall_core::{Nanos, Time};
 
 use crate::scope::{Cutoff, Scope};
 use crate::{TimeLimit, clock};
@@ -38,7 +38,7 @@ impl Deadline {
     /// sooner. It does not interrupt `work` itself.
     pub fn scope<F: Future>(self, work: F) -> Scoped<F> {
         let cutoff = Cutoff { at: self.0, limit: TimeLimit::Inherited };
-        Scoped { work, carried: Some((cutoff, Duration::MAX)) }
+        Scoped { work, carried: Some((cutoff, Nanos::MAX)) }
     }
 }
 
@@ -75,7 +75,7 @@ pub struct Scoped<F> {
     #[pin]
     work: F,
     /// The cutoff and the patience that it brings along. `None` if it is detached.
-    carried: Option<(Cutoff, Duration)>,
+    carried: Option<(Cutoff, Nanos)>,
 }
 
 impl<F: Future> Future for Scoped<F> {

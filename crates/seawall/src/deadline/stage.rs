@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use crate::TimeLimit;
 use crate::engine::{Call, Entry, Flow, Outcome, Stage};
+use crate::policy::Effective;
 use crate::protocol::Protocol;
 use crate::scope::Cutoff;
 
@@ -21,7 +22,7 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
     /// The cutoff outside this stage.
     type State = Option<Cutoff>;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         outside: &mut Option<Cutoff>,
@@ -33,13 +34,11 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
         if matches!(self, Self::Total) {
             call.enrol();
         }
-        let settings = &call.settings().deadline;
+        let Effective { total, attempt, .. } = *call.held.lane.effective;
         let (limit, configured) = match self {
-            Self::Attempt => (TimeLimit::Attempt, settings.attempt),
-            Self::Alone if call.is_retried => {
-                (TimeLimit::Attempt, settings.attempt.min(settings.total))
-            }
-            Self::Alone | Self::Total => (TimeLimit::Total, settings.total),
+            Self::Attempt => (TimeLimit::Attempt, attempt),
+            Self::Alone if call.is_retried => (TimeLimit::Attempt, attempt.min(total)),
+            Self::Alone | Self::Total => (TimeLimit::Total, total),
         };
         let overridden = call.intent.overridden(|overrides| match limit {
             TimeLimit::Attempt => overrides.attempt,
@@ -47,18 +46,18 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
         });
         // A request that allows more time is not failing at the usual limit. One that allows
         // less is merely impatient.
-        let patience = configured.or_max().max(overridden.unwrap_or_default());
+        let patience = configured.max(overridden.unwrap_or_default());
         call.held.patience = call.held.patience.min(patience);
 
         let asked =
             if matches!(self, Self::Attempt) { Cutoff::NEVER } else { call.heed(request.as_ref()) };
-        call.tighten(overridden.unwrap_or(configured.or_max()), limit);
+        call.tighten(overridden.unwrap_or(configured), limit);
         // A server's own limit runs to the response head, and only its caller's covers the body.
         call.body_cutoff = Some(if call.intent.inbound { asked } else { call.cutoff });
         Poll::Ready(ControlFlow::Continue(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         outside: &mut Option<Cutoff>,

@@ -2,14 +2,13 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use seawall_core::adaptive::Finished;
 use seawall_core::circuit::{Permit, Sample};
 use seawall_core::latency::had_full_timeout;
-use seawall_core::{Health, Time};
+use seawall_core::{Health, Nanos, Time};
 
-use super::Lane;
+use super::LaneRef;
 use super::slots::Slots;
 use crate::clock;
 use crate::ops::InFlight;
@@ -18,23 +17,23 @@ use crate::protocol::Upload;
 /// A call's circuit permit and bulkhead slots. Each is settled once, on drop if not before.
 #[derive(Debug)]
 pub struct Held {
-    pub(crate) lane: Arc<Lane>,
+    pub(crate) lane: LaneRef,
     pub(crate) permit: Option<Permit>,
     pub(crate) slots: Slots,
     /// Since when the dependency has had the current attempt.
     pub(crate) sent_at: Option<Time>,
     /// The shortest timeout that was configured, as opposed to asked for by a caller.
-    pub(crate) patience: Duration,
+    pub(crate) patience: Nanos,
     pub(crate) upload: Option<Arc<Upload>>,
     /// Keeps a shutdown waiting for the call.
     pub(crate) in_flight: Option<InFlight>,
     /// The latency of a response that began well, while its body is still to come.
-    good_head: Option<Duration>,
+    good_head: Option<Nanos>,
 }
 
 impl Held {
-    #[inline]
-    pub(crate) fn new(lane: Arc<Lane>, patience: Duration) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(lane: LaneRef, patience: Nanos) -> Self {
         Self {
             lane,
             permit: None,
@@ -48,24 +47,26 @@ impl Held {
     }
 
     /// How long the attempt has waited on the dependency, leaving out queues and a slow upload.
-    #[inline]
-    pub(crate) fn ran(&self, now: Time) -> Duration {
-        let Some(sent_at) = self.sent_at else { return Duration::ZERO };
-        now.since(self.upload.as_ref().map_or(sent_at, |upload| upload.unhindered_since(sent_at)))
+    #[inline(always)]
+    pub(crate) fn ran(&self, now: Time) -> Nanos {
+        let Some(sent_at) = self.sent_at else { return Nanos::ZERO };
+        now.nanos_since(
+            self.upload.as_ref().map_or(sent_at, |upload| upload.unhindered_since(sent_at)),
+        )
     }
 
     /// What it says of the dependency that the attempt is still unanswered.
     pub(crate) fn health_of_silence(&self, now: Time) -> Health {
         let ran = self.ran(now);
         let well_past = self.lane.lasting.circuit.usual.well_past();
-        let hung =
-            had_full_timeout(ran, self.patience) || well_past.is_some_and(|long| ran >= long);
+        let hung = had_full_timeout(ran, self.patience)
+            || well_past.is_some_and(|long| ran.duration() >= long);
         if hung { Health::Failure } else { Health::Neutral }
     }
 
     /// Notes that the response began well. Its body may still fail.
-    #[inline]
-    pub(crate) fn good_head(&mut self, latency: Duration) {
+    #[inline(always)]
+    pub(crate) fn good_head(&mut self, latency: Nanos) {
         if let Some(permit) = &self.permit {
             self.lane.lasting.circuit.usual.observe(latency);
             self.lane.good_head(permit);
@@ -74,21 +75,21 @@ impl Held {
     }
 
     /// Tells the circuit how the attempt ended.
-    #[inline]
-    pub(crate) fn settle(&mut self, health: Health, latency: Duration) {
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, health: Health, latency: Nanos) {
         let good_head = self.good_head.take();
         if let Some(permit) = self.permit.take() {
-            let latency = good_head.unwrap_or(latency);
+            let latency = good_head.unwrap_or(latency).duration();
             self.lane
                 .settle(permit, Sample { health, latency, after_good_head: good_head.is_some() });
         }
     }
 
     /// Gives everything back. An attempt that was cut short counts as its silence does.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self) {
         if self.good_head.is_some() {
-            self.settle(Health::Success, Duration::ZERO);
+            self.settle(Health::Success, Nanos::ZERO);
         } else if self.permit.is_some() {
             self.settle_unanswered();
         }
@@ -101,20 +102,20 @@ impl Held {
     }
 
     /// Gives everything back for good.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(&mut self) {
         self.release();
         self.in_flight = None;
     }
 
     /// Tells the adaptive limit how long the attempt held its slot.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report_latency(&self, answered: bool, now: Time) {
         let Slots { crowd, allowed, waiting_since, .. } = self.slots;
-        if crowd > 0 && self.lane.adapts() && allowed != Duration::MAX {
+        if crowd > 0 && self.lane.adapts() && allowed != Nanos::MAX {
             let waited = waiting_since
                 .zip(self.sent_at)
-                .map_or(Duration::ZERO, |(since, sent)| sent.since(since));
+                .map_or(Nanos::ZERO, |(since, sent)| sent.nanos_since(since));
             self.lane.observe_latency(
                 Finished { crowd, allowed, waited, latency: self.ran(now), answered },
                 now,
@@ -128,7 +129,7 @@ impl Held {
         self.settle(self.health_of_silence(now), self.ran(now));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.permit.is_none() && self.slots.is_empty() && self.in_flight.is_none()
     }
@@ -148,7 +149,7 @@ impl Held {
 }
 
 impl Drop for Held {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.is_empty() {
             self.release();

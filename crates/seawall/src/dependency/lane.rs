@@ -1,8 +1,8 @@
 //! Everything that the calls under one key share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::Duration;
 
 use seawall_core::budget::Budget;
@@ -37,6 +37,10 @@ pub struct Lane {
     pub(super) gates: [Option<Gate>; 2],
     pub(crate) quota: Option<Arc<Quota>>,
     pub(super) lasting: Lasting,
+    /// The number of the table that it is in.
+    pub(super) table: usize,
+    /// Its table has another lane for its key, or none, or is gone.
+    is_retired: AtomicBool,
     adapts: bool,
     touched: AtomicU8,
 }
@@ -62,6 +66,8 @@ impl Lane {
         Self {
             adapts: own.bulkhead.adaptive && shared.bulkhead.adaptive && gates[1].is_some(),
             gates,
+            table: lasting.common.number,
+            is_retired: AtomicBool::new(!lasting.has_circuit),
             quota: lasting.host.quota(key, &own.pace, &shared.pace),
             effective,
             lasting,
@@ -75,6 +81,15 @@ impl Lane {
             touched: self.touched.load(Relaxed).into(),
             ..Self::new(self.lasting.clone(), rules)
         }
+    }
+
+    pub(super) fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_current(&self) -> bool {
+        !self.is_retired.load(Relaxed)
     }
 
     #[inline]

@@ -6,6 +6,7 @@ mod held;
 mod host;
 mod key;
 mod lane;
+mod lane_ref;
 mod shared_circuit;
 mod slots;
 mod status;
@@ -13,12 +14,15 @@ mod table;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use self::condition::Condition;
 pub(crate) use self::held::Held;
 pub(crate) use self::host::Quota;
 pub(crate) use self::key::{Key, Names, Origin, Target};
 pub(crate) use self::lane::Lane;
+pub(crate) use self::lane_ref::LaneRef;
 pub use self::status::KeyStatus;
 use self::table::Table;
 use crate::Settings;
@@ -29,6 +33,8 @@ use crate::policy::Rules;
 /// What all of a dependency's lanes share.
 #[derive(Debug)]
 pub(crate) struct Common {
+    /// No other dependency has had it.
+    number: usize,
     pub(crate) reporter: Reporter,
     pub(crate) lifecycle: Arc<Lifecycle>,
     #[cfg(feature = "stale")]
@@ -50,7 +56,9 @@ impl Dependency {
         observers: Arc<Observers>,
         lifecycle: Arc<Lifecycle>,
     ) -> Self {
+        static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(0);
         let common = Common {
+            number: NEXT_NUMBER.fetch_add(1, Relaxed),
             reporter: Reporter::new(observers),
             lifecycle,
             #[cfg(feature = "stale")]
@@ -95,7 +103,7 @@ impl Dependency {
     }
 
     #[inline]
-    pub(crate) fn lane(&self, target: Target<'_>) -> Arc<Lane> {
+    pub(crate) fn lane(&self, target: Target<'_>) -> LaneRef {
         self.0.lane(target)
     }
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
-use std::time::Duration;
 
-use seawall_core::Time;
 use seawall_core::limiter::{Limiter, Ticket};
 use seawall_core::settings::{BulkheadSettings, Limit, Priority};
+use seawall_core::{Nanos, Time};
 
 use super::Lane;
 
@@ -44,7 +43,7 @@ pub(crate) struct Slots {
     /// The calls in flight when it passed its last gate. Zero once its latency needs no report.
     pub(super) crowd: u32,
     /// The time that it had when it arrived.
-    pub(crate) allowed: Duration,
+    pub(crate) allowed: Nanos,
     /// When it arrived, if it has had to wait.
     pub(crate) waiting_since: Option<Time>,
     /// Its place in the queue of the first gate that it has not passed.
@@ -53,7 +52,7 @@ pub(crate) struct Slots {
 
 impl Slots {
     /// Takes a slot at each gate in turn, for as long as one is free.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_take(&mut self, lane: &Lane) -> bool {
         !self.is_waiting() && self.pass(lane, Limiter::try_take)
     }
@@ -92,27 +91,27 @@ impl Slots {
     }
 
     /// Gives up all but the slots that last until the body ends.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release_at_head(&mut self, lane: &Lane) {
         self.release_where(lane, |gate| !gate.covers_body);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&mut self, lane: &Lane) {
         self.release_where(lane, |_| true);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_waiting(&self) -> bool {
         self.ticket.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.taken == [false; 2] && !self.is_waiting()
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, lane: &Lane, take: impl Fn(&Limiter) -> Option<u32>) -> bool {
         for (gate, taken) in lane.gates.iter().zip(&mut self.taken) {
             let Some(gate) = gate.as_ref().filter(|_| !*taken) else { continue };
@@ -122,7 +121,7 @@ impl Slots {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_where(&mut self, lane: &Lane, is_due: impl Fn(&Gate) -> bool) {
         (self.crowd, self.waiting_since) = (0, None);
         for (gate, taken) in lane.gates.iter().zip(&mut self.taken) {

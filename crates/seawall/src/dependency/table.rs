@@ -15,7 +15,7 @@ use super::host::Host;
 use super::key::OwnedKey;
 use super::lane::{Lasting, Watcher};
 use super::shared_circuit::SharedCircuit;
-use super::{Common, Key, Lane, Names, Origin, Target};
+use super::{Common, Key, Lane, LaneRef, Names, Origin, Target};
 use crate::clock;
 use crate::event::EventKind;
 use crate::policy::Rules;
@@ -76,7 +76,7 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn lane(&self, Target { key, line }: Target<'_>) -> Arc<Lane> {
+    pub(super) fn lane(&self, Target { key, line }: Target<'_>) -> LaneRef {
         if let Some(line) = line
             && self.has_routes.load(Relaxed)
             && let Some(operation) = self.rules.load().routes.operation(line)
@@ -91,7 +91,9 @@ impl Table {
         let renew = |lane: &Arc<Lane>| Arc::new(lane.renewed(&rules));
         let lanes = self.lanes.pin();
         for (key, _) in &upkeep.ring {
-            lanes.update(key.clone(), renew);
+            let Some(old) = lanes.get(key) else { continue };
+            lanes.insert(key.clone(), renew(old));
+            old.retire();
         }
         upkeep.overflow.values_mut().for_each(|lane| *lane = renew(lane));
         self.has_routes.store(!rules.routes.is_empty(), Relaxed);
@@ -119,11 +121,18 @@ impl Table {
         self.lanes.pin().values().chain(upkeep.overflow.values()).cloned().collect()
     }
 
-    fn lane_for(&self, key: &Key<'_>) -> Arc<Lane> {
-        let guard = self.lanes.guard();
-        let Some(lane) = self.lanes.get(key, &guard) else { return self.add(key) };
+    #[inline]
+    fn lane_for(&self, key: &Key<'_>) -> LaneRef {
+        let lane = LaneRef::spare(self.common.number, key)
+            .unwrap_or_else(|| LaneRef::new(self.look_up(key)));
         lane.touch();
-        lane.clone()
+        lane
+    }
+
+    #[inline(never)]
+    fn look_up(&self, key: &Key<'_>) -> Arc<Lane> {
+        let known = self.lanes.pin().get(key).cloned();
+        known.unwrap_or_else(|| self.add(key))
     }
 
     #[cold]
@@ -201,6 +210,7 @@ impl Table {
                 upkeep.ring.push_back((key, now));
             } else if is_stale || lane.circuit_is_closed() {
                 lanes.remove(&key);
+                lane.retire();
             } else {
                 upkeep.ring.push_back((key, last_used));
             }
@@ -208,6 +218,12 @@ impl Table {
         if upkeep.hosts.len() > 2 * upkeep.ring.len() + SWEEP {
             upkeep.hosts.retain(|_, host| host.strong_count() > 0);
         }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        self.lanes.pin().values().for_each(|lane| lane.retire());
     }
 }
 

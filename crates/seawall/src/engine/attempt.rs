@@ -1,7 +1,7 @@
 //! Sends one attempt of a call, and judges how it ended.
 
 use seawall_core::latency::had_full_timeout;
-use seawall_core::{Health, Verdict};
+use seawall_core::{Health, Nanos, Time, Verdict};
 
 use super::{Call, Outcome};
 use crate::event::EventKind;
@@ -11,41 +11,45 @@ use crate::{BoxError, Error, ErrorKind};
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
     /// Writes the time left into the request. `false` if there is none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stamp(&mut self, request: &mut Req) -> bool {
-        let remaining = self.remaining();
+        let remaining = self.nanos_left();
         let is_deadline_layer = self.body_cutoff.is_some();
         let is_stale = self.has_waited || self.report.attempts > 0;
         let stamp = Stamp {
-            remaining: Some(remaining).filter(|_| self.cutoff.is_set() && !self.intent.streaming),
+            remaining: Some(remaining.duration())
+                .filter(|_| self.cutoff.is_set() && !self.intent.streaming),
             effective: is_deadline_layer.then_some(&self.held.lane.effective),
             previous_attempts: self.report.attempts,
         };
-        !remaining.is_zero()
+        remaining != Nanos::ZERO
             && (!(is_deadline_layer || is_stale) || self.protocol.stamp(request, stamp))
     }
 
     /// Hands the request to the inner service through `send`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send<T>(&mut self, send: impl FnOnce() -> T) -> T {
         self.nested_spent = false;
         self.start_stopwatch();
-        let (sent, feedback) = self
-            .run_beneath(Enclosing::Calling { now: self.clock, is_retried: self.is_retried }, send);
+        let (sent, feedback) = self.run_beneath(
+            if self.is_retried { Enclosing::Attempting } else { Enclosing::Calling },
+            self.clock,
+            send,
+        );
         self.take_feedback(feedback);
         sent
     }
 
     /// Polls something beneath this call, which then sees its deadline.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_beneath<T>(&mut self, poll: impl FnOnce() -> T) -> (T, Feedback) {
         let enclosing = if self.is_expired() { Enclosing::Expiring } else { Enclosing::Polling };
-        let polled = self.run_beneath(enclosing, poll);
+        let polled = self.run_beneath(enclosing, None, poll);
         self.forget_time();
         polled
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_feedback(&mut self, feedback: Feedback) {
         self.nested_spent |= feedback.spent;
         if feedback.held_back {
@@ -54,27 +58,32 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// Notes that the dependency has the request, if anything will ask how long it has had it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_stopwatch(&mut self) {
         if self.held.sent_at.is_none() && (self.held.permit.is_some() || self.cutoff.is_set()) {
             self.held.sent_at = Some(self.now());
         }
     }
 
-    #[inline]
-    fn run_beneath<T>(&self, enclosing: Enclosing, work: impl FnOnce() -> T) -> (T, Feedback) {
-        let _entered = self.span.as_ref().map(|span| span.enter());
-        Scope { cutoff: self.cutoff, patience: self.held.patience, enclosing, ..Scope::EMPTY }
+    #[inline(always)]
+    fn run_beneath<T>(
+        &self,
+        enclosing: Enclosing,
+        now: Option<Time>,
+        work: impl FnOnce() -> T,
+    ) -> (T, Feedback) {
+        let _entered = self.extra(|extras| &extras.span).map(|span| span.enter());
+        Scope { cutoff: self.cutoff, patience: self.held.patience, now, enclosing, ..Scope::EMPTY }
             .run(work)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_expired(&self) -> bool {
         self.fired >= Some(self.cutoff.at)
     }
 
     /// Classifies a result. A response that an inner layer has seen brings its own report.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn judge(&self, result: Result<P::Response, BoxError>) -> Outcome<P::Response> {
         match result {
             Ok(response) => {
@@ -89,7 +98,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// Takes the inner service's result as the outcome of the current attempt.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(
         &mut self,
         result: Result<P::Response, BoxError>,
@@ -102,7 +111,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, outcome: &Outcome<P::Response>) {
         self.report.attempts = self.report.attempts.saturating_add(outcome.attempts);
         self.report.effect = self.report.effect.max(outcome.verdict.effect);
@@ -134,7 +143,8 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     fn was_cut_short_by_caller(&mut self) -> bool {
         let Some(sent_at) = self.held.sent_at else { return false };
         let allowed = sent_at.until(self.cutoff.at);
-        !had_full_timeout(allowed, self.held.patience) && self.now().since(sent_at) >= allowed / 2
+        !had_full_timeout(allowed.into(), self.held.patience)
+            && self.now().since(sent_at) >= allowed / 2
     }
 
     /// Gives up waiting, and makes that the outcome of the current attempt.

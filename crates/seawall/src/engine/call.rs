@@ -7,11 +7,11 @@ use std::task::Poll;
 use std::time::Duration;
 
 use seawall_core::settings::RetrySettings;
-use seawall_core::{Time, Verdict};
+use seawall_core::{Nanos, Time, Verdict};
 use tracing::Span;
 
 use super::{Entry, Outcome};
-use crate::dependency::{Held, Lane};
+use crate::dependency::{Held, LaneRef};
 use crate::event::EventKind;
 use crate::fallback::Keeper;
 use crate::protocol::{Intent, Protocol, Replay, Safety};
@@ -33,16 +33,9 @@ pub struct Call<P: Protocol<Req>, Req> {
     pub(crate) body_cutoff: Option<Cutoff>,
     /// The copy of the request that retries and fallbacks share.
     pub(crate) saved: Option<P::Saved>,
-    /// The outcome for which a stage asked to go again.
-    pub(crate) previous: Option<Box<Outcome<P::Response>>>,
-    /// Its place among the stale copies.
-    pub(crate) keeper: Option<Box<dyn Keeper<P::Response>>>,
-    pub(crate) hedge: Option<Box<hedge::Plan>>,
-    pub(super) idempotency_key: Option<Arc<str>>,
-    /// The span of the current attempt.
-    pub(super) span: Option<Box<Span>>,
-    /// When it began, if an observer will be told of its end.
-    pub(super) started: Option<Time>,
+    pub(crate) extras: Option<Box<Extras<P::Response>>>,
+    /// The nests whose outer stage it has passed, one bit each.
+    pub(super) inside: u16,
     /// It stands for one attempt in a race, which the stages of the whole call do not see.
     pub(crate) is_racing: bool,
     /// The attempt failed before its hedge could start.
@@ -63,9 +56,23 @@ pub struct Call<P: Protocol<Req>, Req> {
     pub(super) fired: Option<Time>,
 }
 
+/// What few calls have. Out of line, it is not moved and dropped with every one.
+pub(crate) struct Extras<Res> {
+    /// The outcome for which a stage asked to go again.
+    pub(crate) previous: Option<Box<Outcome<Res>>>,
+    /// Its place among the stale copies.
+    pub(crate) keeper: Option<Box<dyn Keeper<Res>>>,
+    pub(crate) hedge: Option<hedge::Plan>,
+    pub(super) idempotency_key: Option<Arc<str>>,
+    /// The span of the current attempt.
+    pub(super) span: Option<Span>,
+    /// When it began, if an observer will be told of its end.
+    pub(super) started: Option<Time>,
+}
+
 impl<P: Protocol<Req>, Req> Call<P, Req> {
-    #[inline]
-    pub(crate) fn new(protocol: P, lane: Arc<Lane>, mut intent: Intent) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(protocol: P, lane: LaneRef, mut intent: Intent) -> Self {
         let settings = lane.settings();
         intent.streaming |= settings.streaming;
         if settings.read_only {
@@ -74,11 +81,12 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             intent.safety = intent.safety.max(Safety::Idempotent);
         }
 
-        let Scope { cutoff, patience, enclosing, .. } = Scope::current();
-        let (cutoff, is_next_layer, is_retried, clock) = match enclosing {
-            Enclosing::Calling { now, is_retried } => (cutoff, true, is_retried, now),
-            _ => (Cutoff { limit: TimeLimit::Inherited, ..cutoff }, false, false, None),
-        };
+        let Scope { mut cutoff, patience, now: clock, enclosing, .. } = Scope::current();
+        let is_retried = enclosing == Enclosing::Attempting;
+        let is_next_layer = is_retried || enclosing == Enclosing::Calling;
+        if !is_next_layer {
+            cutoff.limit = TimeLimit::Inherited;
+        }
         Self {
             protocol,
             held: Held::new(lane, patience),
@@ -87,12 +95,8 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             cutoff,
             body_cutoff: None,
             saved: None,
-            previous: None,
-            keeper: None,
-            hedge: None,
-            idempotency_key: None,
-            span: None,
-            started: None,
+            extras: None,
+            inside: 0,
             is_racing: false,
             hedge_was_due: false,
             is_next_layer,
@@ -106,7 +110,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// Checks what the validator could not see, and gives a write its key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prepare(&mut self, request: &mut Req) -> Result<(), SettingsError> {
         if let Some(defect) = &self.held.lane.effective.defect {
             return Err(defect.clone());
@@ -119,15 +123,44 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         if (wants_key || self.intent.has_key)
             && let Some(key) = self.protocol.attach_key(request)?
         {
-            self.idempotency_key = Some(key);
+            self.extras().idempotency_key = Some(key);
             self.intent.safety = self.intent.safety.max(Safety::Keyed);
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settings(&self) -> &Settings {
         self.held.lane.settings()
+    }
+
+    pub(crate) fn extras(&mut self) -> &mut Extras<P::Response> {
+        let none = || Extras {
+            previous: None,
+            keeper: None,
+            hedge: None,
+            idempotency_key: None,
+            span: None,
+            started: None,
+        };
+        self.extras.get_or_insert_with(|| Box::new(none()))
+    }
+
+    /// One of its extras, if it has that one.
+    #[inline(always)]
+    pub(crate) fn extra<T>(
+        &self,
+        field: impl FnOnce(&Extras<P::Response>) -> &Option<T>,
+    ) -> Option<&T> {
+        field(self.extras.as_deref()?).as_ref()
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_extra<T>(
+        &mut self,
+        field: impl FnOnce(&mut Extras<P::Response>) -> &mut Option<T>,
+    ) -> Option<T> {
+        field(self.extras.as_deref_mut()?).take()
     }
 
     pub(crate) fn emit(&self, kind: EventKind<'_>) {
@@ -135,30 +168,28 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// The time. The clock is read once for all the stages that ask in a row.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&mut self) -> Time {
         *self.clock.get_or_insert_with(clock::now)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn forget_time(&mut self) {
         self.clock = None;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remaining(&mut self) -> Duration {
-        if self.cutoff.is_set() { self.now().until(self.cutoff.at) } else { Duration::MAX }
+        self.nanos_left().duration()
     }
 
-    /// `deadline.total`, or what the request put in its place.
-    #[inline]
-    pub(crate) fn total_timeout(&self) -> Duration {
-        let configured = self.settings().deadline.total.or_max();
-        self.intent.overridden(|overrides| overrides.total).unwrap_or(configured)
+    #[inline(always)]
+    pub(crate) fn nanos_left(&mut self) -> Nanos {
+        if self.cutoff.is_set() { self.now().nanos_until(self.cutoff.at) } else { Nanos::MAX }
     }
 
     /// `retry.attempts`, or what the request put in its place.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn max_attempts(&self) -> u32 {
         self.intent
             .overridden(|overrides| overrides.attempts)
@@ -166,16 +197,16 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// Allows at most `timeout` from now.
-    #[inline]
-    pub(crate) fn tighten(&mut self, timeout: Duration, limit: TimeLimit) {
-        if timeout != Duration::MAX {
+    #[inline(always)]
+    pub(crate) fn tighten(&mut self, timeout: Nanos, limit: TimeLimit) {
+        if timeout != Nanos::MAX {
             let at = self.now() + timeout;
             self.cutoff.tighten(at, limit);
         }
     }
 
     /// Keeps to the timeout that the request itself carries, and returns when that ends.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn heed(&mut self, request: Option<&Req>) -> Cutoff {
         let effective = &self.held.lane.effective;
         let Some(timeout) =
@@ -197,7 +228,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// Sets the request aside, unless another stage has.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn save(&mut self, request: &mut Option<Req>)
     where
         P: Replay<Req>,

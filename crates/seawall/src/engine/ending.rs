@@ -10,15 +10,15 @@ use crate::scope::Scope;
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
     /// Makes the call known to observers and to shutdown, if either is listening.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enrol(&mut self) {
         let common = self.held.lane.common();
         let is_observed = common.reporter.is_observed();
         if self.intent.inbound {
             self.held.in_flight = common.lifecycle.count_call();
         }
-        if is_observed && self.started.is_none() {
-            self.started = Some(self.now());
+        if is_observed && self.extra(|extras| &extras.started).is_none() {
+            self.extras().started = Some(self.now());
         }
     }
 
@@ -28,13 +28,13 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         self.held.release();
         self.held.sent_at = None;
         self.report.stop = None;
-        self.previous = Some(Box::new(outcome));
+        self.extras().previous = Some(Box::new(outcome));
     }
 
     /// Ends the call with what the caller gets.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, outcome: Outcome<P::Response>) -> Result<P::Output, P::Error> {
-        if let Some(started) = self.started {
+        if let Some(&started) = self.extra(|extras| &extras.started) {
             self.announce(started, &outcome);
         }
         let Outcome { result, verdict, .. } = outcome;
@@ -66,7 +66,10 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         details.attempts = self.report.attempts;
         details.stop = self.report.stop.or(details.stop);
         details.safety = self.intent.safety;
-        details.idempotency_key = self.idempotency_key.clone().or(details.idempotency_key.take());
+        details.idempotency_key = self
+            .extra(|extras| &extras.idempotency_key)
+            .cloned()
+            .or(details.idempotency_key.take());
         details.from_next_layer = self.is_next_layer;
         if details.names.as_ref().is_none_or(|names| names.dependency.is_none()) {
             details.names = Some(self.held.lane.names().clone());

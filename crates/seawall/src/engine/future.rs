@@ -34,18 +34,16 @@ where
     S::Error: Into<BoxError>,
 {
     /// Goes as far as it can at once, so that `service` is cloned only if it is needed later.
-    #[inline]
-    pub(super) fn start(
-        stages: K,
-        mut call: Call<P, Req>,
-        mut request: Req,
-        service: &mut S,
-    ) -> Self
+    #[inline(always)]
+    pub(super) fn start(stages: K, call: Call<P, Req>, mut request: Req, service: &mut S) -> Self
     where
         S: Clone,
     {
-        let prepared = call.prepare(&mut request);
-        let mut progress = Progress::new(stages, call);
+        // It is made whole first and changed in place, since it is too large to move about for free.
+        let track = Track::new(Phase::Answered(None), Progress::new(stages, call));
+        let mut this = Self { track, service: None, race: None };
+        let progress = &mut this.track.progress;
+        let prepared = progress.call.prepare(&mut request);
         let mut request = Some(request);
         let entered = match prepared {
             // Whatever waits is polled again, with a real waker, by the first `poll`.
@@ -60,7 +58,7 @@ where
             let fresh = service.clone();
             Some(mem::replace(service, fresh))
         };
-        let (phase, service) = match entered {
+        (this.track.phase, this.service) = match entered {
             Poll::Ready(Ok(future)) => {
                 (Phase::Awaiting(future), progress.call.saved.is_some().then(|| service.clone()))
             }
@@ -70,11 +68,11 @@ where
                 (Phase::Entering(request), take(service))
             }
         };
-        Self { track: Track::new(phase, progress), service, race: None }
+        this
     }
 
     /// Does nothing until it is polled.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn owning(stages: K, mut call: Call<P, Req>, mut request: Req, service: S) -> Self {
         let phase = match call.prepare(&mut request) {
             Ok(()) => Phase::Entering(Some(request)),
@@ -95,14 +93,15 @@ where
 {
     type Output = Result<P::Output, P::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let mut track = this.track;
         track.as_mut().progress().resume();
         loop {
             let mut polled = track.as_mut().poll(this.service.as_mut(), cx);
-            let may_hedge = polled.is_pending() && track.as_mut().progress().call.hedge.is_some();
+            let may_hedge = polled.is_pending()
+                && track.as_mut().progress().call.extra(|extras| &extras.hedge).is_some();
             if K::HEDGES && (may_hedge || this.race.is_some()) {
                 polled = Race::poll(this.race, track.as_mut(), polled, this.service, cx);
             }

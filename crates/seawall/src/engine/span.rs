@@ -8,10 +8,10 @@ use crate::ErrorKind;
 use crate::protocol::Protocol;
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_span(&mut self, request: &Req) {
         if tracing::span_enabled!(target: "seawall::attempt", Level::INFO) {
-            self.span = Some(Box::new(self.new_span(request)));
+            self.extras().span = Some(self.new_span(request));
         }
     }
 
@@ -39,14 +39,20 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         span
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn close_span(&mut self, outcome: &Outcome<P::Response>) {
-        let Some(span) = self.span.take() else { return };
+        if let Some(span) = self.take_extra(|extras| &mut extras.span) {
+            self.record_outcome(&span, outcome);
+        }
+    }
+
+    #[cold]
+    fn record_outcome(&self, span: &Span, outcome: &Outcome<P::Response>) {
         let kind = outcome.kind(&self.protocol);
         match kind {
             ErrorKind::HttpStatus(status) => span.record("http.response.status_code", status),
             ErrorKind::GrpcStatus(code) => span.record("rpc.grpc.status_code", code),
-            _ => &span,
+            _ => span,
         };
         if !outcome.verdict.is_final_answer() {
             span.record("error.type", kind.as_str()).record("otel.status_code", "ERROR");

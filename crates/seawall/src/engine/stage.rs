@@ -14,6 +14,9 @@ pub trait Stage<P: Protocol<Req>, Req>: Clone {
     /// What it remembers during one call.
     type State: Default;
 
+    /// The nests that it is made of. No two in one stack have the same count.
+    const NESTS: u32 = 0;
+
     /// Whether it may send a hedge. The engine leaves out the race if not.
     const HEDGES: bool = false;
 
@@ -60,22 +63,16 @@ pub enum Flow {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Nest<Outer, Inner>(pub(crate) Outer, pub(crate) Inner);
 
-#[derive(Debug, Default)]
-pub struct NestState<Outer, Inner> {
-    outer: Outer,
-    inner: Inner,
-    is_inside: bool,
-}
-
 impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P, Req>
     for Nest<Outer, Inner>
 {
-    type State = NestState<Outer::State, Inner::State>;
+    type State = (Outer::State, Inner::State);
 
+    const NESTS: u32 = Outer::NESTS + Inner::NESTS + 1;
     const HEDGES: bool = Outer::HEDGES || Inner::HEDGES;
     const RETRIES: bool = Outer::RETRIES || Inner::RETRIES;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         state: &mut Self::State,
@@ -83,35 +80,37 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
         request: &mut Option<Req>,
         cx: &mut Context<'_>,
     ) -> Entry<P::Response> {
-        if !state.is_inside {
+        let this = 1 << Self::NESTS;
+        if call.inside & this == 0 {
             if !self.is_passed_by(call)
                 && let answer @ ControlFlow::Break(_) =
-                    ready!(self.0.enter(&mut state.outer, call, request, cx))
+                    ready!(self.0.enter(&mut state.0, call, request, cx))
             {
                 return Poll::Ready(answer);
             }
-            state.is_inside = true;
+            call.inside |= this;
         }
-        self.1.enter(&mut state.inner, call, request, cx)
+        self.1.enter(&mut state.1, call, request, cx)
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         state: &mut Self::State,
         call: &mut Call<P, Req>,
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
-        if state.is_inside {
-            if self.1.leave(&mut state.inner, call, outcome) == Flow::Again {
+        let this = 1 << Self::NESTS;
+        if call.inside & this != 0 {
+            if self.1.leave(&mut state.1, call, outcome) == Flow::Again {
                 return Flow::Again;
             }
             if self.is_passed_by(call) {
                 return Flow::Out;
             }
-            state.is_inside = false;
+            call.inside &= !this;
         }
-        self.0.leave(&mut state.outer, call, outcome)
+        self.0.leave(&mut state.0, call, outcome)
     }
 
     fn hedge(&self, call: &mut Call<P, Req>) -> Option<(Req, Call<P, Req>)> {
@@ -121,7 +120,7 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
 
 impl<Outer, Inner> Nest<Outer, Inner> {
     /// The stages outside the one that hedges belong to the whole call, not to an attempt in a race.
-    #[inline]
+    #[inline(always)]
     fn is_passed_by<P: Protocol<Req>, Req>(&self, call: &Call<P, Req>) -> bool
     where
         Inner: Stage<P, Req>,
@@ -134,7 +133,7 @@ impl<Outer, Inner> Nest<Outer, Inner> {
 impl<P: Protocol<Req>, Req> Stage<P, Req> for () {
     type State = ();
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         (): &mut (),
@@ -145,7 +144,7 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for () {
         Poll::Ready(ControlFlow::Continue(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, (): &mut (), _: &mut Call<P, Req>, _: &mut Outcome<P::Response>) -> Flow {
         Flow::Out
     }

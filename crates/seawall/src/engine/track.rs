@@ -19,8 +19,8 @@ use crate::{BoxError, Error, ErrorKind};
 #[pin_project]
 pub(super) struct Track<K: Stage<P, Req>, P: Protocol<Req>, Req, F> {
     #[pin]
-    phase: Phase<Req, F, P::Response>,
-    progress: Progress<K, P, Req>,
+    pub(super) phase: Phase<Req, F, P::Response>,
+    pub(super) progress: Progress<K, P, Req>,
     timer: Timer,
 }
 
@@ -45,12 +45,12 @@ pub(super) struct Progress<K: Stage<P, Req>, P: Protocol<Req>, Req> {
 }
 
 impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(phase: Phase<Req, F, P::Response>, progress: Progress<K, P, Req>) -> Self {
         Self { phase, progress, timer: Timer::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn progress(self: Pin<&mut Self>) -> &mut Progress<K, P, Req> {
         self.project().progress
     }
@@ -61,7 +61,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
     }
 
     /// Takes the call in and waits for the outcome of one attempt.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll<S>(
         self: Pin<&mut Self>,
         mut service: Option<&mut S>,
@@ -123,7 +123,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
     }
 
     /// Ends the attempt, and takes its outcome out through the stages.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(self: Pin<&mut Self>, outcome: &mut Outcome<P::Response>) -> Flow {
         let mut this = self.project();
         this.phase.set(Phase::Answered(None));
@@ -138,19 +138,19 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
         this.phase.set(Phase::Entering(None));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(
         self: Pin<&mut Self>,
         outcome: Outcome<P::Response>,
     ) -> Result<P::Output, P::Error> {
         let this = self.project();
-        *this.timer = Timer::default();
+        this.timer.stop();
         this.progress.call.finish(outcome)
     }
 }
 
 impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(stages: K, call: Call<P, Req>) -> Self {
         Self { stages: Nest(stages, ()), state: Default::default(), call }
     }
@@ -162,7 +162,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
     }
 
     /// Passes the request through the stages, waits for the service to be ready, and calls it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter<S: Service<Req, Error: Into<BoxError>>>(
         &mut self,
         request: &mut Option<Req>,
@@ -209,7 +209,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
     }
 
     /// Catches up with what happened while the call was not being polled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resume(&mut self) {
         self.call.forget_time();
         if self.call.is_next_layer

@@ -15,7 +15,7 @@ pub(crate) struct Vetting<Res> {
 
 impl<Res> Vetting<Res> {
     /// Starts on `result`, or gives it back if there is nothing to vet.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unless_needless<P: Protocol<Req, Response = Res>, Req>(
         result: Result<Res, impl Into<BoxError>>,
         call: &Call<P, Req>,

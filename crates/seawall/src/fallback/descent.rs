@@ -46,7 +46,7 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         if !reserved.is_zero() && call.cutoff.is_set() {
             let remaining = call.remaining();
             call.tighten(
-                remaining.saturating_sub(reserved).max(remaining / 2),
+                remaining.saturating_sub(reserved).max(remaining / 2).into(),
                 TimeLimit::Fallback,
             );
         }
@@ -115,7 +115,7 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         cx: &mut Context<'_>,
     ) -> Entry<P::Response> {
         // The failed response, which may hold a connection, is not coming back.
-        call.previous = None;
+        call.extras().previous = None;
         let Some(descent) = &mut state.descent else {
             return Poll::Ready(ControlFlow::Continue(()));
         };
@@ -196,7 +196,8 @@ impl<P: Replay<Req>, Req> Rung<P, Req> {
         let answer = match &self.source {
             Source::Value(value) => return Some((Step::Ready(value()), None)),
             Source::Stale(_) => {
-                let (copy, age) = call.keeper.take()?.recall(failure.kind())?;
+                let (copy, age) =
+                    call.take_extra(|extras| &mut extras.keeper)?.recall(failure.kind())?;
                 return Some((Step::Ready(copy), Some(age)));
             }
             Source::Function(answer) | Source::Reconcile(answer) | Source::Service(answer) => {

@@ -29,7 +29,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for StaleStage {
     /// The call's keeper is this stage's own.
     type State = bool;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         is_own: &mut bool,
@@ -37,21 +37,24 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for StaleStage {
         request: &mut Option<Req>,
         _: &mut Context<'_>,
     ) -> Entry<P::Response> {
-        if call.settings().fallback.stale_for.is_some() && call.keeper.is_none() {
-            call.keeper = request.as_mut().and_then(|request| P::keeper(request, &call.held.lane));
+        if call.settings().fallback.stale_for.is_some()
+            && call.extra(|extras| &extras.keeper).is_none()
+        {
+            call.extras().keeper =
+                request.as_mut().and_then(|request| P::keeper(request, &call.held.lane));
             *is_own = true;
         }
         Poll::Ready(ControlFlow::Continue(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         is_own: &mut bool,
         call: &mut Call<P, Req>,
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
-        if *is_own && call.keeper.is_some() {
+        if *is_own && call.extra(|extras| &extras.keeper).is_some() {
             serve_or_keep(call, outcome);
         }
         Flow::Out
@@ -67,7 +70,9 @@ fn serve_or_keep<P: Protocol<Req>, Req>(
         return keep(call, outcome);
     }
     let reason = outcome.kind(&call.protocol);
-    if let Some((copy, age)) = call.keeper.take().and_then(|keeper| keeper.recall(reason)) {
+    if let Some((copy, age)) =
+        call.take_extra(|extras| &mut extras.keeper).and_then(|keeper| keeper.recall(reason))
+    {
         let verdict = Verdict::SUCCESS.with_effect(Effect::NotApplied);
         *outcome = Outcome { result: Ok(copy), verdict, attempts: 0 };
         call.held.release();
@@ -81,7 +86,7 @@ pub(super) fn keep<P: Protocol<Req>, Req>(
 ) {
     let is_own_answer = outcome.verdict.health == Health::Success && call.report.degraded.is_none();
     if let (Some(keeper), Ok(response), true) =
-        (call.keeper.take(), &mut outcome.result, is_own_answer)
+        (call.take_extra(|extras| &mut extras.keeper), &mut outcome.result, is_own_answer)
     {
         keeper.keep(response);
     }
@@ -94,5 +99,5 @@ pub(super) fn mark_degraded<P: Protocol<Req>, Req>(
     age: Option<Duration>,
 ) {
     call.emit(EventKind::Fallback { rung: &rung, reason });
-    call.report.degraded = Some(Degraded { rung, reason, age });
+    call.report.degraded = Some(Box::new(Degraded { rung, reason, age }));
 }

@@ -22,7 +22,7 @@ pub struct State<Res> {
 impl<P: Replay<Req>, Req> Stage<P, Req> for Ladder<P, Req> {
     type State = State<P::Response>;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         state: &mut Self::State,
@@ -34,16 +34,17 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for Ladder<P, Req> {
             return self.poll_rung(state, call, request, cx);
         }
         call.heed(request.as_ref());
-        call.tighten(
-            call.settings().fallback.total_given(call.total_timeout()),
-            TimeLimit::Fallback,
-        );
+        let total = match call.intent.overridden(|overrides| overrides.total) {
+            Some(primary) => call.settings().fallback.total_given(primary.duration()).into(),
+            None => call.held.lane.effective.fallback_total,
+        };
+        call.tighten(total, TimeLimit::Fallback);
         state.end = call.cutoff;
         if self.0.has_reserves {
             self.leave_time_for(0..self.0.rungs.len(), call);
         }
         if let (Some(index), Some(request)) = (self.0.stale, request.as_mut()) {
-            call.keeper = match &self.0.rungs[index].source {
+            call.extras().keeper = match &self.0.rungs[index].source {
                 Source::Stale(Some(place)) => {
                     (call.intent.safety == Safety::Read).then(|| place(request))
                 }
@@ -56,7 +57,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for Ladder<P, Req> {
         Poll::Ready(ControlFlow::Continue(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         state: &mut Self::State,
@@ -64,7 +65,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for Ladder<P, Req> {
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
         if state.descent.is_none() && !outcome.verdict.degradable {
-            if call.keeper.is_some() {
+            if call.extra(|extras| &extras.keeper).is_some() {
                 keeper::keep(call, outcome);
             }
             return Flow::Out;
@@ -81,7 +82,7 @@ impl<Res> State<Res> {
 }
 
 impl<Res> Default for State<Res> {
-    #[inline]
+    #[inline(always)]
     fn default() -> Self {
         Self { end: Cutoff::NEVER, resends: 0, descent: None }
     }

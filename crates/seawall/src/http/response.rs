@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{Extensions, Response};
-use seawall_core::Health;
+use seawall_core::{Health, Nanos};
 
 use super::body::{Role, Terms};
 use super::classifier::Classifier;
@@ -80,7 +80,7 @@ pub(super) fn watch(
     let is_settled = response.body().is_in_memory();
     // How a stream ends, hours on, says little of the dependency. gRPC's verdict is in its trailers.
     if is_settled || is_stream && !classifier.grpc {
-        held.settle(Health::Success, Duration::ZERO);
+        held.settle(Health::Success, Nanos::ZERO);
     }
     let (cutoff, idle) = match terms.cutoff {
         Some(cutoff) if !is_settled && !is_stream => (cutoff, Duration::MAX),

@@ -63,7 +63,7 @@ where
     #[cfg(feature = "stale")]
     fn keeper(
         request: &mut Request<B>,
-        lane: &Arc<crate::dependency::Lane>,
+        lane: &crate::dependency::LaneRef,
     ) -> Option<Box<dyn crate::fallback::Keeper<Response<Body>>>> {
         super::stale::keeper(request, lane)
     }

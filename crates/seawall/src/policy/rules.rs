@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::HeaderName;
+use seawall_core::Nanos;
 use seawall_core::settings::{Level, Limit};
 
 use super::routes::Routes;
@@ -21,6 +22,9 @@ pub(crate) struct Rules {
 #[derive(Debug)]
 pub struct Effective {
     pub(crate) settings: Settings,
+    pub(crate) total: Nanos,
+    pub(crate) attempt: Nanos,
+    pub(crate) fallback_total: Nanos,
     /// The deadline header, unless it is `grpc-timeout`.
     pub(crate) own_header: Option<HeaderName>,
     /// Set on a layer whose constructor was given a bad value. Every call returns it.
@@ -44,12 +48,12 @@ impl Rules {
 
     /// Rules from settings that are known to be good.
     pub(crate) fn built_in(settings: Settings) -> Self {
-        Self::only(Effective { settings, own_header: None, defect: None })
+        Self::only(Effective::unchecked(settings))
     }
 
     /// Rules under which every call fails with `defect`.
     pub(crate) fn defective(settings: Settings, defect: SettingsError) -> Self {
-        Self::only(Effective { settings, own_header: None, defect: Some(defect) })
+        Self::only(Effective { defect: Some(defect), ..Effective::unchecked(settings) })
     }
 
     fn only(whole: Effective) -> Self {
@@ -88,6 +92,20 @@ impl Effective {
             SettingsError::new("deadline.header", "must be a header name, such as `x-timeout-ms`")
         })?;
         let own_header = (header != "grpc-timeout").then_some(header);
-        Ok(Self { settings, own_header, defect: None })
+        Ok(Self { own_header, ..Self::unchecked(settings) })
+    }
+
+    fn unchecked(settings: Settings) -> Self {
+        let (total, attempt) =
+            (settings.deadline.total.or_max(), settings.deadline.attempt.or_max());
+        let fallback_total = settings.fallback.total_given(total).into();
+        Self {
+            settings,
+            total: total.into(),
+            attempt: attempt.into(),
+            fallback_total,
+            own_header: None,
+            defect: None,
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! What may be done with a request.
 
-use std::time::Duration;
-
+use seawall_core::Nanos;
 use seawall_core::settings::Priority;
 
 /// How safe a request is to repeat, from least to most.
@@ -33,8 +32,8 @@ pub struct Intent {
 /// Settings that one request replaces.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Overrides {
-    pub(crate) total: Option<Duration>,
-    pub(crate) attempt: Option<Duration>,
+    pub(crate) total: Option<Nanos>,
+    pub(crate) attempt: Option<Nanos>,
     pub(crate) attempts: Option<u32>,
     pub(crate) priority: Option<Priority>,
 }

@@ -16,7 +16,7 @@ use tracing::Span;
 pub use self::custom::Custom;
 pub(crate) use self::intent::{Intent, Overrides, Safety};
 pub(crate) use self::upload::Upload;
-use crate::dependency::{Held, Lane, Target};
+use crate::dependency::{Held, LaneRef, Target};
 use crate::fallback::Keeper;
 use crate::policy::Effective;
 use crate::scope::Cutoff;
@@ -151,7 +151,7 @@ pub trait Replay<Req>: Protocol<Req> {
 
     /// The request's place among the copies that `fallback.stale_for` keeps.
     #[doc(hidden)]
-    fn keeper(_request: &mut Req, _lane: &Arc<Lane>) -> Option<Box<dyn Keeper<Self::Response>>> {
+    fn keeper(_request: &mut Req, _lane: &LaneRef) -> Option<Box<dyn Keeper<Self::Response>>> {
         None
     }
 

@@ -38,7 +38,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
 
     const RETRIES: bool = true;
 
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         state: &mut Self::State,
@@ -56,7 +56,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
         Poll::Ready(ControlFlow::Continue(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(
         &self,
         state: &mut Self::State,
@@ -173,7 +173,7 @@ impl<Res> Retrying<Res> {
         request: &mut Option<Req>,
         cx: &mut Context<'_>,
     ) -> Entry<Res> {
-        self.last = self.last.take().or(call.previous.take());
+        self.last = self.last.take().or(call.take_extra(|extras| &mut extras.previous));
         let now = call.now();
         if let Some(Outcome { result: Ok(response), .. }) = self.last.as_deref_mut()
             && P::poll_shelve(response, cx).is_pending()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use http_body::{Body as _, Frame};
-use seawall_core::{Effect, Health, Time, Verdict};
+use seawall_core::{Effect, Health, Nanos, Time, Verdict};
 
 use super::{Body, Polled};
 use crate::clock::{self, Timer};
@@ -91,8 +91,8 @@ impl Watched {
         let now = clock::now();
         let silence = self
             .stalled_since
-            .map_or(Duration::ZERO, |since| now.since(since).min(self.held.ran(now)));
-        if silence >= self.held.patience / 2 { Health::Failure } else { Health::Neutral }
+            .map_or(Duration::ZERO, |since| now.since(since).min(self.held.ran(now).duration()));
+        if silence >= self.held.patience.duration() / 2 { Health::Failure } else { Health::Neutral }
     }
 
     #[cold]
@@ -122,9 +122,9 @@ impl Watched {
     }
 
     fn end(&mut self, health: Health) {
-        self.held.settle(health, Duration::ZERO);
+        self.held.settle(health, Nanos::ZERO);
         self.held.end();
         self.terms.cutoff = Cutoff::NEVER;
-        self.timer = Timer::default();
+        self.timer.stop();
     }
 }

@@ -12,7 +12,7 @@ use seawall_core::Time;
 use super::freshness::{Directives, Freshness};
 use super::store::{Copy, Place, Store};
 use super::witness::Testimony;
-use crate::dependency::Lane;
+use crate::dependency::{Lane, LaneRef};
 use crate::event::EventKind;
 use crate::fallback::Keeper;
 use crate::http::headers::degraded::DEGRADED;
@@ -38,7 +38,7 @@ const NEVER_KEPT: [&str; 9] = [
 #[cold]
 pub(in crate::http) fn keeper<B: http_body::Body>(
     request: &mut Request<B>,
-    lane: &Arc<Lane>,
+    lane: &LaneRef,
 ) -> Option<Box<dyn Keeper<Response<Body>>>> {
     let settings = &lane.settings().fallback;
     let stale_for = settings.stale_for?;
@@ -77,7 +77,7 @@ fn store(lane: &Lane) -> &Store {
 }
 
 /// A write that succeeds outdates the copies of its URL (RFC 9111, section 4.4).
-struct Write(Arc<Lane>, Uri);
+struct Write(LaneRef, Uri);
 
 impl Keeper<Response<Body>> for Write {
     fn keep(self: Box<Self>, response: &mut Response<Body>) {
@@ -92,7 +92,7 @@ impl Keeper<Response<Body>> for Write {
 }
 
 struct Read {
-    lane: Arc<Lane>,
+    lane: LaneRef,
     place: Place,
     uri: Uri,
     headers: HeaderMap,
