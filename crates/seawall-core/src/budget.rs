@@ -44,8 +44,14 @@ impl Budget {
     fn deposit(&self, settings: &BudgetSettings, amount: impl Fn() -> u64) {
         let full = u64::from(settings.max) * TOKEN;
         // A full budget is only read, so healthy calls on different cores do not contend.
+        if self.0.load(Relaxed) != full {
+            self.add(amount(), full);
+        }
+    }
+
+    fn add(&self, amount: u64, full: u64) {
         let _ = self.0.fetch_update(Relaxed, Relaxed, |balance| {
-            (balance != full).then(|| balance.saturating_add(amount()).min(full))
+            Some(balance.saturating_add(amount).min(full))
         });
     }
 }

@@ -69,8 +69,30 @@ pub(crate) struct Feedback {
     pub(crate) held_back: bool,
 }
 
+/// A [`Scope`] field by field. Moved as a whole, it would be read wider than it was written,
+/// which stalls the processor.
+struct Installed {
+    at: Cell<Time>,
+    limit: Cell<TimeLimit>,
+    patience: Cell<Nanos>,
+    now: Cell<Option<Time>>,
+    enclosing: Cell<Enclosing>,
+    spent: Cell<bool>,
+    held_back: Cell<bool>,
+}
+
 thread_local! {
-    static CURRENT: Cell<Scope> = const { Cell::new(Scope::EMPTY) };
+    static CURRENT: Installed = const {
+        Installed {
+            at: Cell::new(Cutoff::NEVER.at),
+            limit: Cell::new(Cutoff::NEVER.limit),
+            patience: Cell::new(Nanos::MAX),
+            now: Cell::new(None),
+            enclosing: Cell::new(Enclosing::Nothing),
+            spent: Cell::new(false),
+            held_back: Cell::new(false),
+        }
+    };
 }
 
 impl Scope {
@@ -84,7 +106,26 @@ impl Scope {
 
     #[inline(always)]
     pub(crate) fn current() -> Self {
-        CURRENT.get()
+        CURRENT.with(|current| Self {
+            cutoff: Cutoff { at: current.at.get(), limit: current.limit.get() },
+            patience: current.patience.get(),
+            now: current.now.get(),
+            enclosing: current.enclosing.get(),
+            feedback: Feedback { spent: current.spent.get(), held_back: current.held_back.get() },
+        })
+    }
+
+    #[inline(always)]
+    fn install(self) {
+        CURRENT.with(|current| {
+            current.at.set(self.cutoff.at);
+            current.limit.set(self.cutoff.limit);
+            current.patience.set(self.patience);
+            current.now.set(self.now);
+            current.enclosing.set(self.enclosing);
+            current.spent.set(self.feedback.spent);
+            current.held_back.set(self.feedback.held_back);
+        });
     }
 
     /// Runs `work` with this scope installed.
@@ -94,18 +135,20 @@ impl Scope {
         impl Drop for Restore {
             #[inline(always)]
             fn drop(&mut self) {
-                CURRENT.set(self.0);
+                self.0.install();
             }
         }
 
-        let _restore = Restore(CURRENT.replace(self));
-        (work(), CURRENT.get().feedback)
+        let _restore = Restore(Self::current());
+        self.install();
+        (work(), Self::current().feedback)
     }
 
     /// Reports to the enclosing call.
+    #[inline]
     pub(crate) fn report(change: impl FnOnce(&mut Feedback)) {
-        let mut scope = CURRENT.get();
+        let mut scope = Self::current();
         change(&mut scope.feedback);
-        CURRENT.set(scope);
+        scope.install();
     }
 }

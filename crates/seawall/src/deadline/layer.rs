@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::DeadlineStage;
+use super::{ALONE, DeadlineStage};
 use crate::engine::{StageLayer, StageService};
 use crate::protocol::Sealed;
 
@@ -20,16 +20,14 @@ use crate::protocol::Sealed;
 ///     .layer(RetryLayer::http())
 ///     .layer(DeadlineLayer::http(Duration::from_millis(500)));
 /// ```
-pub type DeadlineLayer<P> = StageLayer<DeadlineStage, P>;
+pub type DeadlineLayer<P> = StageLayer<DeadlineStage<ALONE>, P>;
 
 /// The service that [`DeadlineLayer`] makes.
-pub type Timed<P, S> = StageService<DeadlineStage, P, S>;
+pub type Timed<P, S> = StageService<DeadlineStage<ALONE>, P, S>;
 
 impl<P: Sealed> DeadlineLayer<P> {
     /// Allows each call `timeout`. With zero, every call fails as misconfigured.
     pub fn new(protocol: P, timeout: Duration) -> Self {
-        Self::alone(DeadlineStage::Alone, protocol, |settings| {
-            settings.deadline.total = timeout.into()
-        })
+        Self::alone(DeadlineStage, protocol, |settings| settings.deadline.total = timeout.into())
     }
 }

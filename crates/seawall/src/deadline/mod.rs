@@ -28,4 +28,4 @@ pub(crate) mod layer;
 mod stage;
 
 pub use self::current::{Deadline, Scoped, carry, detach, remaining};
-pub(crate) use self::stage::DeadlineStage;
+pub(crate) use self::stage::{ALONE, ATTEMPT, DeadlineStage, TOTAL};

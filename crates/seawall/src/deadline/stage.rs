@@ -10,15 +10,15 @@ use crate::protocol::Protocol;
 use crate::scope::Cutoff;
 
 /// What a deadline covers.
-#[derive(Clone, Copy, Debug)]
-pub enum DeadlineStage {
-    Total,
-    Attempt,
-    /// One attempt if a retry layer encloses it, and otherwise the total.
-    Alone,
-}
+pub(crate) const TOTAL: u8 = 0;
+pub(crate) const ATTEMPT: u8 = 1;
+/// One attempt if a retry layer encloses it, and otherwise the total.
+pub(crate) const ALONE: u8 = 2;
 
-impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
+#[derive(Clone, Copy, Debug)]
+pub struct DeadlineStage<const COVERS: u8>;
+
+impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<COVERS> {
     /// The cutoff outside this stage.
     type State = Option<Cutoff>;
 
@@ -31,14 +31,14 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
         _: &mut Context<'_>,
     ) -> Entry<P::Response> {
         *outside = Some(call.cutoff);
-        if matches!(self, Self::Total) {
+        if COVERS == TOTAL {
             call.enrol();
         }
         let Effective { total, attempt, .. } = *call.held.lane.effective;
-        let (limit, configured) = match self {
-            Self::Attempt => (TimeLimit::Attempt, attempt),
-            Self::Alone if call.is_retried => (TimeLimit::Attempt, attempt.min(total)),
-            Self::Alone | Self::Total => (TimeLimit::Total, total),
+        let (limit, configured) = match COVERS {
+            ATTEMPT => (TimeLimit::Attempt, attempt),
+            ALONE if call.is_retried => (TimeLimit::Attempt, attempt.min(total)),
+            _ => (TimeLimit::Total, total),
         };
         let overridden = call.intent.overridden(|overrides| match limit {
             TimeLimit::Attempt => overrides.attempt,
@@ -49,8 +49,7 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for DeadlineStage {
         let patience = configured.max(overridden.unwrap_or_default());
         call.held.patience = call.held.patience.min(patience);
 
-        let asked =
-            if matches!(self, Self::Attempt) { Cutoff::NEVER } else { call.heed(request.as_ref()) };
+        let asked = if COVERS == ATTEMPT { Cutoff::NEVER } else { call.heed(request.as_ref()) };
         call.tighten(overridden.unwrap_or(configured), limit);
         // A server's own limit runs to the response head, and only its caller's covers the body.
         call.body_cutoff = Some(if call.intent.inbound { asked } else { call.cutoff });

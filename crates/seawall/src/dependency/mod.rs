@@ -102,7 +102,7 @@ impl Dependency {
         self.0.reset();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lane(&self, target: Target<'_>) -> LaneRef {
         self.0.lane(target)
     }

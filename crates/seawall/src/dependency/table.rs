@@ -18,7 +18,7 @@ use super::shared_circuit::SharedCircuit;
 use super::{Common, Key, Lane, LaneRef, Names, Origin, Target};
 use crate::clock;
 use crate::event::EventKind;
-use crate::policy::Rules;
+use crate::policy::{RequestLine, Rules};
 
 /// A key that is unused for this long is forgotten, even with its circuit open.
 const IDLE_LIFETIME: Duration = Duration::from_secs(10 * 60);
@@ -75,15 +75,19 @@ impl Table {
         self.all_lanes(&self.upkeep.lock())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn lane(&self, Target { key, line }: Target<'_>) -> LaneRef {
-        if let Some(line) = line
-            && self.has_routes.load(Relaxed)
-            && let Some(operation) = self.rules.load().routes.operation(line)
-        {
-            return self.lane_for(&Key { operation: Some(Cow::Borrowed(operation)), ..key });
-        }
-        self.lane_for(&key)
+        let routed =
+            line.filter(|_| self.has_routes.load(Relaxed)).and_then(|line| self.routed(&key, line));
+        routed.unwrap_or_else(|| self.lane_for(&key))
+    }
+
+    fn routed(&self, key: &Key<'_>, line: RequestLine<'_>) -> Option<LaneRef> {
+        let rules = self.rules.load();
+        Some(self.lane_for(&Key {
+            operation: Some(Cow::Borrowed(rules.routes.operation(line)?)),
+            ..key.clone()
+        }))
     }
 
     pub(super) fn set_rules(&self, rules: Arc<Rules>) {
@@ -121,7 +125,7 @@ impl Table {
         self.lanes.pin().values().chain(upkeep.overflow.values()).cloned().collect()
     }
 
-    #[inline]
+    #[inline(always)]
     fn lane_for(&self, key: &Key<'_>) -> LaneRef {
         let lane = LaneRef::spare(self.common.number, key)
             .unwrap_or_else(|| LaneRef::new(self.look_up(key)));

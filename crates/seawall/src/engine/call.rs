@@ -34,8 +34,8 @@ pub struct Call<P: Protocol<Req>, Req> {
     /// The copy of the request that retries and fallbacks share.
     pub(crate) saved: Option<P::Saved>,
     pub(crate) extras: Option<Box<Extras<P::Response>>>,
-    /// The nests whose outer stage it has passed, one bit each.
-    pub(super) inside: u16,
+    /// At most this many stages lie between it and the inner service.
+    pub(super) stages_ahead: u32,
     /// It stands for one attempt in a race, which the stages of the whole call do not see.
     pub(crate) is_racing: bool,
     /// The attempt failed before its hedge could start.
@@ -96,7 +96,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             body_cutoff: None,
             saved: None,
             extras: None,
-            inside: 0,
+            stages_ahead: u32::MAX,
             is_racing: false,
             hedge_was_due: false,
             is_next_layer,
@@ -170,7 +170,9 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     /// The time. The clock is read once for all the stages that ask in a row.
     #[inline(always)]
     pub(crate) fn now(&mut self) -> Time {
-        *self.clock.get_or_insert_with(clock::now)
+        let now = self.clock.unwrap_or_else(clock::now);
+        self.clock = Some(now);
+        now
     }
 
     #[inline(always)]

@@ -36,7 +36,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let StageLayer { stages, protocol, dependency } = &self.layer;
         let mut protocol = protocol.clone();

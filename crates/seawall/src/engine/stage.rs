@@ -14,8 +14,8 @@ pub trait Stage<P: Protocol<Req>, Req>: Clone {
     /// What it remembers during one call.
     type State: Default;
 
-    /// The nests that it is made of. No two in one stack have the same count.
-    const NESTS: u32 = 0;
+    /// How many stages it is.
+    const STAGES: u32 = 1;
 
     /// Whether it may send a hedge. The engine leaves out the race if not.
     const HEDGES: bool = false;
@@ -68,7 +68,7 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
 {
     type State = (Outer::State, Inner::State);
 
-    const NESTS: u32 = Outer::NESTS + Inner::NESTS + 1;
+    const STAGES: u32 = Outer::STAGES + Inner::STAGES;
     const HEDGES: bool = Outer::HEDGES || Inner::HEDGES;
     const RETRIES: bool = Outer::RETRIES || Inner::RETRIES;
 
@@ -80,15 +80,14 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
         request: &mut Option<Req>,
         cx: &mut Context<'_>,
     ) -> Entry<P::Response> {
-        let this = 1 << Self::NESTS;
-        if call.inside & this == 0 {
+        if call.stages_ahead > Inner::STAGES {
             if !self.is_passed_by(call)
                 && let answer @ ControlFlow::Break(_) =
                     ready!(self.0.enter(&mut state.0, call, request, cx))
             {
                 return Poll::Ready(answer);
             }
-            call.inside |= this;
+            call.stages_ahead = Inner::STAGES;
         }
         self.1.enter(&mut state.1, call, request, cx)
     }
@@ -100,15 +99,14 @@ impl<P: Protocol<Req>, Req, Outer: Stage<P, Req>, Inner: Stage<P, Req>> Stage<P,
         call: &mut Call<P, Req>,
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
-        let this = 1 << Self::NESTS;
-        if call.inside & this != 0 {
+        if call.stages_ahead <= Inner::STAGES {
             if self.1.leave(&mut state.1, call, outcome) == Flow::Again {
                 return Flow::Again;
             }
             if self.is_passed_by(call) {
                 return Flow::Out;
             }
-            call.inside &= !this;
+            call.stages_ahead = Inner::STAGES + 1;
         }
         self.0.leave(&mut state.0, call, outcome)
     }
@@ -132,6 +130,8 @@ impl<Outer, Inner> Nest<Outer, Inner> {
 /// The end of a nest, where the request meets the inner service.
 impl<P: Protocol<Req>, Req> Stage<P, Req> for () {
     type State = ();
+
+    const STAGES: u32 = 0;
 
     #[inline(always)]
     fn enter(

@@ -190,6 +190,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
     }
 
     /// Ready when the cutoff, or a time that a stage asked for, has come.
+    #[inline(always)]
     fn poll_timer(&mut self, timer: &mut Timer, held_back: bool, cx: &mut Context<'_>) -> Poll<()> {
         let call = &mut self.call;
         let mut cutoff = call.cutoff.at;

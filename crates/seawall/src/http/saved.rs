@@ -20,7 +20,7 @@ const MAX_SHELVED: usize = 64 * 1024;
 pub struct SavedRequest {
     method: Method,
     version: Version,
-    /// The URI's parts, then each header's name, value and sensitivity, all prefixed by their
+    /// The URI's parts, then each header's name and value, in pairs that start with their
     /// lengths. One copy of the bytes costs half as much as cloning the map.
     fields: Vec<u8>,
     extensions: Extensions,
@@ -101,37 +101,41 @@ impl Wire for super::Inbound {}
 #[inline]
 fn flatten(uri: &Uri, headers: &HeaderMap) -> Vec<u8> {
     let mut fields = Vec::with_capacity(512);
-    let mut put = |field: &[u8]| {
-        fields.extend_from_slice(&field.len().to_ne_bytes());
-        fields.extend_from_slice(field);
+    let mut put = |name: &[u8], value: &[u8], is_sensitive: bool| {
+        // `http` keeps each of these names below 64 KiB.
+        let lengths =
+            (value.len() as u64) << 17 | (name.len() as u64) << 1 | u64::from(is_sensitive);
+        fields.extend_from_slice(&lengths.to_ne_bytes());
+        fields.extend_from_slice(name);
+        fields.extend_from_slice(value);
     };
-    put(uri.scheme_str().unwrap_or_default().as_bytes());
-    put(uri.authority().map_or("", |authority| authority.as_str()).as_bytes());
-    put(uri.path_and_query().map_or("", PathAndQuery::as_str).as_bytes());
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    put(uri.scheme_str().unwrap_or_default().as_bytes(), authority.as_bytes(), false);
+    put(&[], uri.path_and_query().map_or("", PathAndQuery::as_str).as_bytes(), false);
     for (name, value) in headers {
-        put(name.as_ref());
-        put(value.as_bytes());
-        put(&[u8::from(value.is_sensitive())]);
+        put(name.as_ref(), value.as_bytes(), value.is_sensitive());
     }
     fields
 }
 
 fn unflatten(mut rest: &[u8]) -> Option<(Uri, HeaderMap)> {
     let mut fields = std::iter::from_fn(|| {
-        let (length, tail) = rest.split_first_chunk()?;
-        let (field, tail) = tail.split_at_checked(usize::from_ne_bytes(*length))?;
+        let (lengths, tail) = rest.split_first_chunk()?;
+        let lengths = u64::from_ne_bytes(*lengths);
+        let (name, tail) = tail.split_at_checked(usize::from((lengths >> 1) as u16))?;
+        let (value, tail) = tail.split_at_checked(usize::try_from(lengths >> 17).ok()?)?;
         rest = tail;
-        Some(field)
+        Some((name, value, lengths & 1 == 1))
     });
+    let ((scheme, authority, _), (_, path, _)) = (fields.next()?, fields.next()?);
     let mut uri = Parts::default();
-    uri.scheme = parse_part(fields.next()?)?;
-    uri.authority = parse_part(fields.next()?)?;
-    uri.path_and_query = parse_part(fields.next()?)?;
+    (uri.scheme, uri.authority, uri.path_and_query) =
+        (parse_part(scheme)?, parse_part(authority)?, parse_part(path)?);
 
     let mut headers = HeaderMap::new();
-    while let Some(name) = fields.next() {
-        let mut value = HeaderValue::from_bytes(fields.next()?).ok()?;
-        value.set_sensitive(fields.next()? == [1]);
+    for (name, value, is_sensitive) in fields {
+        let mut value = HeaderValue::from_bytes(value).ok()?;
+        value.set_sensitive(is_sensitive);
         headers.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
     }
     Some((Uri::from_parts(uri).ok()?, headers))

@@ -136,14 +136,14 @@ pub trait Output<T> {
 }
 
 impl<T> Output<T> for T {
-    #[inline]
+    #[inline(always)]
     fn new(value: T, _: &Report) -> Self {
         value
     }
 }
 
 impl<T> Output<T> for Reported<T> {
-    #[inline]
+    #[inline(always)]
     fn new(value: T, report: &Report) -> Self {
         Self { value, report: report.clone() }
     }
@@ -155,7 +155,7 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
     type Error = Error;
     type Saved = Req;
 
-    #[inline]
+    #[inline(always)]
     fn inspect<'r>(&mut self, request: &'r Req) -> (Target<'r>, Intent) {
         let mut target = Target::default();
         let mut safety = self.safety;
@@ -170,7 +170,7 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
         (target, Intent { safety, accepts_any_value: true, ..Intent::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn vetting_cap(&self, response: &Res, _: &Settings, _: &Intent) -> Option<usize> {
         self.hooks.as_ref()?.validator.as_ref()?;
         self.judge(response).is_final_answer().then_some(0)
@@ -186,7 +186,7 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
         Poll::Ready(validator.map_or(Ok(()), |validate| validate(response).into_result()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn judge(&self, response: &Res) -> Verdict {
         let classify = self.hooks.as_ref().and_then(|hooks| hooks.response.as_ref());
         classify.map_or(Verdict::SUCCESS, |classify| classify(response))
@@ -205,7 +205,7 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
         ErrorKind::BadResponse
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&self, response: Res, report: &Report, _: &Verdict) -> Out {
         Out::new(response, report)
     }
@@ -216,14 +216,14 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
 }
 
 impl<Req, Res, Out: Output<Res>> Receive<Req, Res> for Custom<Req, Res, Out> {
-    #[inline]
+    #[inline(always)]
     fn receive(response: Res) -> Res {
         response
     }
 }
 
 impl<Req: Clone, Res, Out: Output<Res>> Replay<Req> for Custom<Req, Res, Out> {
-    #[inline]
+    #[inline(always)]
     fn save(request: &mut Req, _: usize) -> (Req, Option<Arc<Upload>>) {
         (request.clone(), None)
     }
@@ -250,7 +250,7 @@ impl<Req, Res> Default for Custom<Req, Res> {
 }
 
 impl<Req, Res, Out> Clone for Custom<Req, Res, Out> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self { safety: self.safety, hooks: self.hooks.clone(), output: PhantomData }
     }

@@ -7,7 +7,7 @@ pub use self::operation::{Operation, Runner};
 pub use self::run::Run;
 use crate::bulkhead::BulkheadStage;
 use crate::circuit::CircuitStage;
-use crate::deadline::DeadlineStage;
+use crate::deadline::{ATTEMPT, DeadlineStage, TOTAL};
 use crate::engine::{Nest, StageLayer, StageService};
 use crate::fallback::StaleStage;
 use crate::hedge::HedgeStage;
@@ -18,23 +18,23 @@ use crate::retry::RetryStage;
 use crate::{Dependency, Ladder, Seawall};
 
 /// The stages of the standard client stack.
-pub type ClientStages = Nest<StaleStage, Nest<DeadlineStage, Nest<RetryStage, AttemptStages>>>;
+pub type ClientStages =
+    Nest<StaleStage, Nest<DeadlineStage<TOTAL>, Nest<RetryStage, AttemptStages>>>;
 
-type AttemptStages =
-    Nest<HedgeStage, Nest<CircuitStage, Nest<PaceStage, Nest<BulkheadStage, DeadlineStage>>>>;
-
-const CLIENT: ClientStages =
-    Nest(StaleStage, Nest(DeadlineStage::Total, Nest(RetryStage, ATTEMPT)));
-
-const ATTEMPT: AttemptStages = Nest(
+type AttemptStages = Nest<
     HedgeStage,
-    Nest(CircuitStage, Nest(PaceStage, Nest(BulkheadStage, DeadlineStage::Attempt))),
-);
+    Nest<CircuitStage, Nest<PaceStage, Nest<BulkheadStage, DeadlineStage<ATTEMPT>>>>,
+>;
+
+const CLIENT: ClientStages = Nest(StaleStage, Nest(DeadlineStage, Nest(RetryStage, EACH_ATTEMPT)));
+
+const EACH_ATTEMPT: AttemptStages =
+    Nest(HedgeStage, Nest(CircuitStage, Nest(PaceStage, Nest(BulkheadStage, DeadlineStage))));
 
 /// The stages of the standard server stack.
-pub type ServerStages = Nest<DeadlineStage, BulkheadStage>;
+pub type ServerStages = Nest<DeadlineStage<TOTAL>, BulkheadStage>;
 
-const SERVER: ServerStages = Nest(DeadlineStage::Total, BulkheadStage);
+const SERVER: ServerStages = Nest(DeadlineStage, BulkheadStage);
 
 /// The standard client stack: stale copies, total deadline, retry, hedge, circuit, pace,
 /// bulkhead, attempt deadline.
