@@ -116,7 +116,7 @@ impl Episode {
         let is_significant = r * r * (self.weight - 2.0) >= SIGNIFICANCE.powi(2) * (1.0 - r * r);
         let per_call = (self.covariance / self.crowd_variance).min(self.latency / self.crowd);
         // Arrivals are random, so a crowd is this much above its mean now and then for no reason.
-        let crowd = f64::from(in_flight) - 2.0 * f64::from(in_flight).sqrt();
+        let crowd = f64::from(in_flight) - 1.5 * f64::from(in_flight).sqrt();
         let latency = self.latency + per_call * (crowd - self.crowd);
         let is_queue = self.weight >= MIN_CALLS
             && r >= CORRELATION

@@ -19,13 +19,17 @@ const MIN_CALLS: f64 = 10.0;
 const TARGET: f64 = 1.0 / 20.0;
 
 /// The target for a dependency that is slower than that, as a multiple of its own latency.
-const HEADROOM: f64 = 1.5;
+const HEADROOM: f64 = 1.8;
 
 /// The most that one round changes the limit by.
 const STEP: (f64, f64) = (0.6, 2.0);
 
-/// A cut is judged once the limit has fallen to this share of what it was.
+/// A cut is judged once the crowd has fallen to this share of what it was.
 const TELLING_CUT: f64 = 0.7;
+
+/// Each round, the unloaded latency is taken to be this much of what it was, so that a wrong
+/// finding is tested again.
+const DOUBT: f64 = 0.99;
 
 /// The longest wait for a slot during an overload, as a share of the time that callers have.
 const SHORT_WAIT: f64 = 1.0 / 50.0;
@@ -43,7 +47,7 @@ pub(super) struct Search {
     patience: f64,
     /// The latency with no queue, once a cut has revealed it.
     unloaded: f64,
-    /// The limit and the latency before the cuts that are still to be judged.
+    /// The crowd and the latency before the cuts that are still to be judged.
     before_cuts: Option<(f64, f64)>,
     /// The latency that nearly every call should keep within.
     needed: f64,
@@ -58,6 +62,7 @@ struct Round {
     began: Time,
     answered: f64,
     timed_out: f64,
+    crowd_sum: f64,
     latency_sum: f64,
     latency_squares: f64,
 }
@@ -120,6 +125,7 @@ impl Search {
         }
         if call.answered {
             round.answered += 1.0;
+round.crowd_sum += f64::from(call.crowd);
             round.latency_sum += latency;
             round.latency_squares += latency * latency;
             self.patience += (call.allowed.seconds() - self.patience) / 64.0;
@@ -135,7 +141,7 @@ impl Search {
     }
 
     fn next_limit(&mut self) -> f64 {
-        let Round { began, answered, timed_out, latency_sum, latency_squares } = self.round;
+        let Round { began, answered, timed_out, crowd_sum, latency_sum, latency_squares } = self.round;
         if self.last_waiter < began {
             // A limit that held nobody back says nothing of what a lower one would do.
             self.before_cuts = None;
@@ -149,15 +155,17 @@ impl Search {
         let latency = latency_sum / answered;
         let deviation = (latency_squares / answered - latency * latency).max(0.0).sqrt();
         self.needed = latency + 2.0 * deviation;
-        self.unloaded = self.unloaded.min(latency);
-        let (limit_before, latency_before) = *self.before_cuts.get_or_insert((self.limit, latency));
-        let cut = self.limit / limit_before;
+        self.unloaded = (self.unloaded * DOUBT).min(latency);
+// Callers may not have filled the limit, so a cut is judged by the crowd that there was.
+let crowd = crowd_sum / answered;
+        let (crowd_before, latency_before) = *self.before_cuts.get_or_insert((crowd, latency));
+        let cut = crowd / crowd_before;
         if cut <= TELLING_CUT {
-            self.before_cuts = Some((self.limit, latency));
+            self.before_cuts = Some((crowd, latency));
             if latency / latency_before > cut.sqrt() {
                 self.unloaded = latency;
                 self.before_cuts = None;
-                return limit_before;
+                return crowd_before.max(self.limit);
             }
         }
 
@@ -172,7 +180,7 @@ impl Search {
 
 impl Round {
     fn new(began: Time) -> Self {
-        Self { began, answered: 0.0, timed_out: 0.0, latency_sum: 0.0, latency_squares: 0.0 }
+        Self { began, answered: 0.0, timed_out: 0.0, crowd_sum: 0.0, latency_sum: 0.0, latency_squares: 0.0 }
     }
 }
 
