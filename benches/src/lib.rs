@@ -2,5 +2,6 @@
 
 pub mod peers;
 pub mod race;
+pub mod subjects;
 pub mod work;
 pub mod workloads;

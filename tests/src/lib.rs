@@ -2,6 +2,8 @@
 
 pub mod echo;
 pub mod loopback;
+pub mod mock;
+pub mod prelude;
 
 /// Compiles every example in the README and the manual.
 #[cfg(doctest)]

@@ -125,7 +125,7 @@ impl Search {
         }
         if call.answered {
             round.answered += 1.0;
-round.crowd_sum += f64::from(call.crowd);
+            round.crowd_sum += f64::from(call.crowd);
             round.latency_sum += latency;
             round.latency_squares += latency * latency;
             self.patience += (call.allowed.seconds() - self.patience) / 64.0;
@@ -141,7 +141,8 @@ round.crowd_sum += f64::from(call.crowd);
     }
 
     fn next_limit(&mut self) -> f64 {
-        let Round { began, answered, timed_out, crowd_sum, latency_sum, latency_squares } = self.round;
+        let Round { began, answered, timed_out, crowd_sum, latency_sum, latency_squares } =
+            self.round;
         if self.last_waiter < began {
             // A limit that held nobody back says nothing of what a lower one would do.
             self.before_cuts = None;
@@ -156,8 +157,8 @@ round.crowd_sum += f64::from(call.crowd);
         let deviation = (latency_squares / answered - latency * latency).max(0.0).sqrt();
         self.needed = latency + 2.0 * deviation;
         self.unloaded = (self.unloaded * DOUBT).min(latency);
-// Callers may not have filled the limit, so a cut is judged by the crowd that there was.
-let crowd = crowd_sum / answered;
+        // Callers may not have filled the limit, so a cut is judged by the crowd that there was.
+        let crowd = crowd_sum / answered;
         let (crowd_before, latency_before) = *self.before_cuts.get_or_insert((crowd, latency));
         let cut = crowd / crowd_before;
         if cut <= TELLING_CUT {
@@ -180,7 +181,14 @@ let crowd = crowd_sum / answered;
 
 impl Round {
     fn new(began: Time) -> Self {
-        Self { began, answered: 0.0, timed_out: 0.0, crowd_sum: 0.0, latency_sum: 0.0, latency_squares: 0.0 }
+        Self {
+            began,
+            answered: 0.0,
+            timed_out: 0.0,
+            crowd_sum: 0.0,
+            latency_sum: 0.0,
+            latency_squares: 0.0,
+        }
     }
 }
 

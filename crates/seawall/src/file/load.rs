@@ -106,7 +106,7 @@ impl PolicyFiles {
         let resolved = policy.resolve().map_err(|error| locate(&error, &files, &overrides))?;
         Ok(LoadedPolicy {
             policy,
-            resolved: Resolved { is_from_file: true, ..resolved },
+            resolved: Resolved { is_from_file: !texts.is_empty(), ..resolved },
             files,
             overrides,
         })

@@ -1,0 +1,22 @@
+//! The layers and the standard stacks, in paused time and with no sockets.
+
+mod bulkhead;
+mod circuit;
+mod closures;
+mod contract;
+mod deadline;
+mod faults;
+mod grpc;
+mod hedge;
+mod hints;
+mod keys;
+mod ladder;
+mod pace;
+mod properties;
+mod replay;
+mod retry;
+mod server;
+mod settings;
+mod stale;
+mod streams;
+mod validation;

@@ -1,0 +1,59 @@
+//! Pacing.
+
+use seawall::settings::Rate;
+use seawall_tests::prelude::*;
+
+fn paced(more: fn(&mut Settings)) -> Seawall {
+    wall(move |all| {
+        all.pace.rate = Some(Rate::per_second(10));
+        more(all);
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_start_at_the_rate_after_a_burst() {
+    let upstream = upstream([reply(200)]);
+    let client = client(&paced(|all| all.pace.burst = 2), &upstream);
+    join_all((0..5).map(|_| client.send(get()))).await;
+    assert_eq!(upstream.times(), [0, 0, 100, 200, 300]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_cannot_start_in_time_or_has_no_room_is_refused_at_once() {
+    for limit in [(|all| all.deadline.total = ms(300).into()) as fn(&mut Settings), |all| {
+        all.bulkhead.queue = 2
+    }] {
+        let client = client(&paced(limit), &upstream([reply(200)]));
+        let mut calls: Vec<_> = (0..4).map(|_| Box::pin(client.clone().call(get()))).collect();
+        let error = calls[3].as_mut().now_or_never().unwrap().unwrap_err();
+        assert_eq!((error.kind(), error.effect()), (ErrorKind::RateLimited, Effect::NotApplied));
+        assert!(
+            error.retry_after() > Some(ms(290))
+                && join_all(calls.drain(..3)).await.iter().all(Result::is_ok)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_is_abandoned_goes_to_a_newcomer() {
+    let upstream = upstream([reply(200)]);
+    let mut client = client(&paced(|_| {}), &upstream);
+    let (first, abandoned, third) = (client.call(get()), client.call(get()), client.call(get()));
+    drop(abandoned);
+    join_all([first, third, client.call(get())]).await;
+    assert_eq!(upstream.times(), [0, 100, 200]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_holds_back_every_caller_of_that_quota_and_no_other() {
+    let upstream = upstream([reply(429).header("retry-after", "2"), reply(200)]);
+    let client =
+        client(&wall(|all| (all.pace.adaptive, all.retry.attempts) = (true, 1)), &upstream);
+    let call = |tenant, operation| {
+        client.send(get().with(Options::new().partition(tenant).operation(operation)))
+    };
+    call("loud", "list").await.unwrap();
+    call("quiet", "list").await.unwrap();
+    call("loud", "other").await.unwrap();
+    assert_eq!(upstream.times(), [0, 0, 2000]);
+}
