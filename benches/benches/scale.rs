@@ -112,7 +112,7 @@ fn main() {
     runtime.spawn(metered.record_metrics());
     row!("metrics on", client(metered), http_request);
 
-    let failing = LEAF.map_response(|mut response: <HttpRequest as Work>::Response| {
+    let failing = ServiceExt::<HttpRequest>::map_response(LEAF, |mut response: <HttpRequest as Work>::Response| {
         *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
         response
     });

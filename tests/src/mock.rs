@@ -164,7 +164,7 @@ impl Upstream {
         Self { state: Arc::new(Mutex::new(state)), began: Instant::now(), is_ready: false }
     }
 
-    pub fn then(&self, replies: impl IntoIterator<Item = Reply>) {
+    pub fn switch_to(&self, replies: impl IntoIterator<Item = Reply>) {
         self.state.lock().script = in_turn(replies);
     }
 

@@ -76,14 +76,14 @@ impl With for Request<Body> {
     }
 }
 
-pub trait Send1: Service<Request<Body>> + Clone {
+pub trait Sending: Service<Request<Body>> + Clone {
     /// Sends through a clone.
     fn send(&self, request: Request<Body>) -> tower::util::Oneshot<Self, Request<Body>> {
         self.clone().oneshot(request)
     }
 }
 
-impl<S: Service<Request<Body>> + Clone> Send1 for S {}
+impl<S: Service<Request<Body>> + Clone> Sending for S {}
 
 pub async fn text(response: Response<impl http_body::Body<Error: Debug>>) -> String {
     String::from_utf8(response.into_body().collect().await.unwrap().to_bytes().into()).unwrap()

@@ -34,7 +34,7 @@ async fn by_default_ten_failures_open_it_and_it_closes_within_a_second_of_recove
     );
 
     for step in 0..3100 {
-        upstream.then([reply(if step < 3000 { 503 } else { 200 })]);
+        upstream.switch_to([reply(if step < 3000 { 503 } else { 200 })]);
         send(&wall, &upstream, 1).await;
         wait(10).await;
     }
@@ -48,7 +48,7 @@ async fn time_alone_never_closes_it_and_after_a_lull_callers_wait_for_the_probe(
     send(&wall, &upstream, 10).await;
     wait(60_000).await;
     assert_eq!(state(&wall), CircuitState::Open);
-    upstream.then([reply(200).after(20)]);
+    upstream.switch_to([reply(200).after(20)]);
     assert!(
         join_all((0..50).map(|_| client(&wall, &upstream).send(get())))
             .await
@@ -61,11 +61,11 @@ async fn time_alone_never_closes_it_and_after_a_lull_callers_wait_for_the_probe(
 async fn neutral_outcomes_neither_count_nor_end_a_run() {
     let (wall, upstream) = (classic(3, |_| {}), upstream([reply(404)]));
     send(&wall, &upstream, 100).await;
-    upstream.then([reply(500), reply(500), reply(429), hang()]);
+    upstream.switch_to([reply(500), reply(500), reply(429), hang()]);
     send(&wall, &upstream, 3).await;
     (0..100).for_each(|_| drop(client(&wall, &upstream).send(get()).now_or_never()));
     assert_eq!(state(&wall), CircuitState::Closed);
-    upstream.then([reply(500)]);
+    upstream.switch_to([reply(500)]);
     send(&wall, &upstream, 1).await;
     assert_eq!(state(&wall), CircuitState::Open);
 }
@@ -87,7 +87,7 @@ async fn results_from_an_earlier_state_change_nothing() {
     wait(10_000).await;
     assert_eq!(kind(client(&wall, &upstream).send(get()).await), Some(ErrorKind::CircuitOpen));
     wait(1).await;
-    upstream.then([reply(200).after(100)]);
+    upstream.switch_to([reply(200).after(100)]);
     client(&wall, &upstream).send(get()).await.unwrap();
     calls.await.unwrap();
     let changes = [

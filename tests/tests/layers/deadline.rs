@@ -125,7 +125,7 @@ async fn a_requests_own_options_replace_the_policy_and_are_not_inherited() {
         .unwrap_err();
     assert_eq!(upstream.times(), [0, 40_100]);
 
-    upstream.then([reset()]);
+    upstream.switch_to([reset()]);
     let once =
         wall(|_| {}).dependency("outer").operation("all").options(|options| options.attempts(1));
     once.run(|| client.send(get())).await.unwrap_err();

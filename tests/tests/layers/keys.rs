@@ -53,7 +53,7 @@ async fn keys_are_bounded_and_those_that_matter_are_kept() {
     client.send(named("open")).await.unwrap();
     let _holding = client.send(request("GET", "http://busy.test/")).await.unwrap();
     for status in [200, 500] {
-        upstream.then([reply(status)]);
+        upstream.switch_to([reply(status)]);
         for key in 0..5_000 {
             client.send(named(format!("{status}-{key}"))).await.unwrap();
         }

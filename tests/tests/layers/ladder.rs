@@ -183,7 +183,7 @@ async fn a_rotation_follows_its_weights_and_skips_the_unhealthy_until_they_recov
         Ladder::new().rotation([(3, provider("heavy", &heavy)), (1, provider("light", &light))]);
     let client = FallbackLayer::http(ladder).layer(upstream([reply(503)]));
     for (status, totals) in [(200, (30, 10)), (503, (40, 50)), (200, (70, 60))] {
-        heavy.then([reply(status)]);
+        heavy.switch_to([reply(status)]);
         for _ in 0..40 {
             assert_eq!(client.send(get()).await.unwrap().status(), 200);
         }

@@ -82,7 +82,7 @@ async fn giving_up_returns_the_last_response_or_error_at_once() {
     assert_eq!((upstream.times(), upstream.now()), (vec![0, 100, 200], 200));
     assert_eq!(text(response).await, "c");
 
-    upstream.then([reset()]);
+    upstream.switch_to([reset()]);
     let error = client.send(get()).await.unwrap_err();
     assert_eq!(
         (error.attempts(), error.stop(), error.dependency()),
@@ -141,9 +141,9 @@ async fn the_budget_runs_out_refills_and_is_kept_for_each_origin() {
 
     let attempts = async |url| report(&client.send(request("GET", url)).await.unwrap()).attempts;
     assert_eq!((attempts(URL).await, attempts("http://b.test/").await), (1, 3));
-    upstream.then([reply(200)]);
+    upstream.switch_to([reply(200)]);
     join_all((0..50).map(|_| client.send(get()))).await;
-    upstream.then([reply(503)]);
+    upstream.switch_to([reply(503)]);
     assert_eq!(attempts(URL).await, 3);
 }
 

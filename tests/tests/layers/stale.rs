@@ -23,7 +23,7 @@ impl Cache {
     }
 
     async fn send(&self, request: Request<Body>, reply: Reply) -> Result<Response<Body>, Error> {
-        self.upstream.then([reply]);
+        self.upstream.switch_to([reply]);
         (self.wall.dependency("a").http(), WitnessLayer)
             .layer(self.upstream.clone())
             .send(request)
@@ -155,7 +155,7 @@ async fn one_users_response_never_reaches_another() {
 async fn a_credential_added_further_in_keeps_the_response_out() {
     let cache = Cache::new();
     let events = Events::of(&cache.wall);
-    cache.upstream.then([good()]);
+    cache.upstream.switch_to([good()]);
     let sign = tower::util::MapRequestLayer::new(|request: Request<Body>| {
         request.and("authorization", "ann")
     });
