@@ -112,10 +112,13 @@ fn main() {
     runtime.spawn(metered.record_metrics());
     row!("metrics on", client(metered), http_request);
 
-    let failing = ServiceExt::<HttpRequest>::map_response(LEAF, |mut response: <HttpRequest as Work>::Response| {
-        *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
-        response
-    });
+    let failing = ServiceExt::<HttpRequest>::map_response(
+        LEAF,
+        |mut response: <HttpRequest as Work>::Response| {
+            *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
+            response
+        },
+    );
     let never_open = |all: &mut Settings| {
         (all.circuit.consecutive_failures, all.retry.attempts) = (Some(1_000_000), 1);
         all.fallback.stale_for = Some(Duration::from_secs(600));

@@ -3,6 +3,7 @@
 pub mod echo;
 pub mod loopback;
 pub mod mock;
+pub mod postgres;
 pub mod prelude;
 
 /// Compiles every example in the README and the manual.

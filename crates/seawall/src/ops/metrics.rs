@@ -16,6 +16,27 @@ const OTHER: &str = "other";
 
 const REFRESH: Duration = Duration::from_secs(1);
 
+const DESCRIPTIONS: [(&str, &str); 18] = [
+    ("seawall_calls_total", "Calls that ended, by outcome"),
+    ("seawall_attempts_total", "Requests that those calls sent"),
+    ("seawall_call_duration_seconds", "Time until the response head or the error"),
+    ("seawall_retries_total", "Retries, by how the attempt failed"),
+    ("seawall_hedges_total", "Hedges"),
+    ("seawall_give_ups_total", "Failed calls that were not tried again, by reason"),
+    ("seawall_refusals_total", "Requests turned away unsent, by reason"),
+    ("seawall_would_refuse_total", "Requests that only observe_only let pass, by reason"),
+    ("seawall_timeouts_total", "Timeouts, by the limit that ran out"),
+    ("seawall_fallbacks_total", "Answers from a fallback, by rung"),
+    ("seawall_circuit_changes_total", "Changes of a circuit, by its new state"),
+    ("seawall_circuits", "Circuits in each state"),
+    ("seawall_slots", "Slots of the bulkheads that have a limit"),
+    ("seawall_in_flight", "Calls that hold a slot"),
+    ("seawall_queued", "Calls that wait for a slot"),
+    ("seawall_keys_exhausted_total", "Calls whose key found no room"),
+    ("seawall_policy_loads_total", "Changes of policy, by outcome"),
+    ("seawall_cut_off_total", "Calls that a shutdown cut off"),
+];
+
 impl Seawall {
     /// Records metrics from now on. Install your recorder first, and spawn the future, which keeps
     /// the gauges up to date.
@@ -28,6 +49,17 @@ impl Seawall {
     /// ```
     pub fn record_metrics(&self) -> impl Future<Output = ()> + Send + use<> {
         let (wall, recorder) = (self.clone(), Recorder::default());
+        for (name, about) in DESCRIPTIONS {
+            match name.rsplit('_').next() {
+                Some("total") => metrics::describe_counter!(name, about),
+                Some("seconds") => metrics::describe_histogram!(name, about),
+                _ => metrics::describe_gauge!(name, about),
+            }
+        }
+        // An increase shows only in a series that already exists.
+        for outcome in ["success", "rejected"] {
+            counter!("seawall_policy_loads_total", "outcome" => outcome).increment(0);
+        }
         self.observe(recorder.clone());
         async move {
             let mut gauges = Gauges::new();

@@ -1,0 +1,7 @@
+//! The adapters, over real loopback sockets.
+
+mod chain;
+mod clients;
+mod grpc;
+mod load;
+mod serving;
