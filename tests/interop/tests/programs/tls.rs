@@ -14,10 +14,14 @@ async fn a_trusted_server_is_retried_over_http2_and_a_bad_certificate_is_not() {
     let certified = |name: &str| rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     let (own, other) = (certified("127.0.0.1"), certified("other.test"));
     let key = own.signing_key.serialize_der().try_into().unwrap();
-    let mut config = ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], key)
-        .unwrap();
+    let mut config = ServerConfig::builder_with_provider(
+        tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth()
+    .with_single_cert(vec![own.cert.der().clone()], key)
+    .unwrap();
     config.alpn_protocols = vec![b"h2".to_vec()];
     let (acceptor, (listener, address), upstream) =
         (TlsAcceptor::from(Arc::new(config)), listen().await, upstream([reply(503), reply(200)]));

@@ -1,0 +1,181 @@
+//! Callers allow a second throughout.
+
+use std::time::Duration;
+
+use seawall_core::Nanos;
+use seawall_core::adaptive::{Adaptive, Finished, Waiter};
+
+use crate::{at, ms};
+
+#[derive(Default)]
+struct Rig {
+    adaptive: Adaptive,
+    now: u64,
+}
+
+impl Rig {
+    fn finish(&mut self, crowd: u32, waited: u64, latency: u64, answered: bool, queued: u32) {
+        let (waited, latency) = (ms(waited).into(), ms(latency).into());
+        self.adaptive.observe(
+            Finished { crowd, allowed: ms(1000).into(), waited, latency, answered },
+            crowd,
+            queued,
+            at(self.now),
+        );
+    }
+
+    /// Lets the crowd grow to `most`, and returns how large it was when a limit was set.
+    fn surge(&mut self, most: u32, latency: impl Fn(u64) -> u64) -> Option<u32> {
+        (1..=most).find(|&crowd| {
+            self.now += 2;
+            self.finish(crowd, 0, latency(crowd.into()), true, 0);
+            self.adaptive.limit().is_some()
+        })
+    }
+
+    /// Keeps the limit full for some rounds, and returns the limit after each.
+    fn press(&mut self, rounds: usize, latency: impl Fn(u64) -> u64) -> Vec<u32> {
+        let mut round = || {
+            let limit = self.adaptive.limit().unwrap();
+            self.now += latency(limit.into());
+            (0..limit.max(10)).for_each(|_| {
+                self.finish(limit, 0, latency(limit.into()), latency(limit.into()) < 1000, 1)
+            });
+            self.adaptive.limit().unwrap()
+        };
+        (0..rounds).map(|_| round()).collect()
+    }
+
+    fn allowance(&mut self, waited: u64, is_critical: bool) -> Option<Duration> {
+        self.adaptive.allowance(
+            Waiter { waited: ms(waited), remaining: ms(1000 - waited), is_critical },
+            at(self.now),
+        )
+    }
+}
+
+fn tightened() -> Rig {
+    let mut rig = Rig::default();
+    assert!((500..520).contains(&rig.surge(600, |crowd| 2 * crowd).unwrap()));
+    assert_eq!(rig.adaptive.limit().map(|limit| limit / 10), Some(26));
+    rig
+}
+
+#[test]
+fn a_call_is_slow_from_an_eighth_of_its_time() {
+    let is_slow = |waited, latency| {
+        Finished {
+            crowd: 1,
+            allowed: ms(800).into(),
+            waited: ms(waited).into(),
+            latency: ms(latency).into(),
+            answered: true,
+        }
+        .is_slow()
+    };
+    assert_eq!([is_slow(0, 99), is_slow(0, 100), is_slow(60, 40)], [false, true, true]);
+    assert!(
+        !Finished {
+            crowd: 1,
+            allowed: Nanos::MAX,
+            waited: Nanos::ZERO,
+            latency: ms(9000).into(),
+            answered: true
+        }
+        .is_slow()
+    );
+}
+
+#[test]
+fn slowness_that_is_not_a_queue_sets_no_limit() {
+    let shapes: [fn(u64) -> u64; 4] = [
+        |_| 980,
+        |crowd| 700 + crowd * 7919 % 300,
+        |crowd| 930 + crowd / 10,
+        |crowd| crowd * 3 / 2,
+    ];
+    for latency in shapes {
+        let mut rig = Rig::default();
+        assert!(
+            rig.surge(600, latency).is_none()
+                && !rig.adaptive.is_at_rest()
+                && rig.allowance(0, false).is_none()
+        );
+        rig.surge(600, |_| 5);
+        assert!(rig.adaptive.is_at_rest());
+    }
+}
+
+#[test]
+fn the_limit_falls_to_a_short_queue_and_rises_when_the_dependency_speeds_up() {
+    let mut rig = tightened();
+    assert_eq!(rig.press(8, |crowd| 2 * crowd)[3..], [35, 25, 25, 25, 25]);
+    assert_eq!(rig.press(3, |crowd| crowd / 5), [50, 100, 200]);
+}
+
+#[test]
+fn a_cut_that_does_not_help_is_undone_and_the_limit_stays_above_the_workers() {
+    let limits = tightened().press(40, |crowd| 200.max(2 * crowd));
+    let lowest = limits.iter().min().unwrap();
+    assert!(
+        (50..100).contains(lowest) && limits[15..].iter().all(|limit| (100..200).contains(limit)),
+        "{limits:?}"
+    );
+}
+
+#[test]
+fn timeouts_alone_cut_the_limit_down_to_two() {
+    assert_eq!(
+        tightened().press(14, |_| 1000)[..],
+        [160, 96, 58, 35, 21, 13, 8, 5, 3, 2, 2, 2, 2, 2]
+    );
+}
+
+#[test]
+fn a_long_run_of_timeouts_is_harm_but_impatience_is_not() {
+    for (waited, latency, gap, timeouts) in
+        [(0, 1000, 10, Some(101)), (800, 200, 1, Some(20)), (0, 499, 10, None)]
+    {
+        let mut rig = Rig::default();
+        rig.finish(100, 0, 500, true, 0);
+        let is_limited = |_: &u32| {
+            rig.now += gap;
+            rig.finish(100, waited, latency, false, 0);
+            rig.adaptive.limit() == Some(50)
+        };
+        assert_eq!((1..500).find(is_limited), timeouts);
+    }
+}
+
+#[test]
+fn waits_end_while_there_is_time_to_finish_and_are_short_in_an_overload() {
+    let mut rig = tightened();
+    let millis = |rig: &mut Rig, waited, is_critical| {
+        (rig.allowance(waited, is_critical).unwrap().as_secs_f64() * 1000.0).round()
+    };
+    rig.press(8, |crowd| 2 * crowd);
+    assert_eq!(
+        [
+            millis(&mut rig, 0, false),
+            millis(&mut rig, 960, false),
+            millis(&mut rig, 5, false),
+            millis(&mut rig, 5, true)
+        ],
+        [950.0, 0.0, 15.0, 945.0]
+    );
+    rig.press(201, |crowd| 2 * crowd);
+    assert_eq!(millis(&mut rig, 5, false), 945.0);
+}
+
+#[test]
+fn the_limit_is_lifted_when_nobody_has_waited_for_two_deadlines() {
+    let mut rig = tightened();
+    for (pause, is_limited) in [(1999, true), (1, false)] {
+        rig.now += pause;
+        (0..300).for_each(|_| rig.finish(5, 0, 10, true, 0));
+        assert_eq!(
+            (rig.adaptive.limit() > Some(200), rig.adaptive.is_at_rest()),
+            (is_limited, !is_limited)
+        );
+    }
+}
