@@ -67,7 +67,7 @@ impl With for Request<Body> {
     }
 
     fn and(mut self, name: &'static str, value: &str) -> Self {
-        self.headers_mut().append(name, value.parse().unwrap());
+        self.headers_mut().append(name, http::HeaderValue::from_bytes(value.as_bytes()).unwrap());
         self
     }
 

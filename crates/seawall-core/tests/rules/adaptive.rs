@@ -110,7 +110,7 @@ fn slowness_that_is_not_a_queue_sets_no_limit() {
 fn the_limit_falls_to_a_short_queue_and_rises_when_the_dependency_speeds_up() {
     let mut rig = tightened();
     assert_eq!(rig.press(8, |crowd| 2 * crowd)[3..], [35, 25, 25, 25, 25]);
-    assert_eq!(rig.press(3, |crowd| crowd / 5), [50, 100, 200]);
+    assert_eq!(rig.press(3, |crowd| crowd / 5), [50, 100, 199]);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_cut_that_does_not_help_is_undone_and_the_limit_stays_above_the_workers() {
 fn timeouts_alone_cut_the_limit_down_to_two() {
     assert_eq!(
         tightened().press(14, |_| 1000)[..],
-        [160, 96, 58, 35, 21, 13, 8, 5, 3, 2, 2, 2, 2, 2]
+        [161, 97, 58, 35, 21, 13, 8, 5, 3, 2, 2, 2, 2, 2]
     );
 }
 

@@ -98,7 +98,7 @@ impl Value for Duration {
             "has no unit".to_owned()
         } else if text.contains(',') {
             "has a comma, where a decimal needs a point".to_owned()
-        } else if text.contains('M') {
+        } else if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
             "has a capital M, which could be minutes or months".to_owned()
         } else {
             match humantime::parse_duration(&text.to_lowercase()) {
