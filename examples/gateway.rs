@@ -6,18 +6,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use clap::Parser;
-use http::{HeaderName, Uri};
+use http::{HeaderName, Request, Uri};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use seawall::file::PolicyFiles;
 use seawall::http::WitnessLayer;
-use seawall::{BoxError, Seawall};
-use seawall_durable::{IdempotencyLayer, Ledger, SqlStore};
+use seawall::{Body, BoxError, Dependency, Seawall};
+use seawall_durable::{IdempotencyLayer, Ledger, Receipt, SqlStore};
 use seawall_examples::proxy;
 use tokio::net::{TcpListener, TcpSocket};
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 use tracing_subscriber::EnvFilter;
 
 const GRACE: Duration = Duration::from_secs(25);
@@ -75,7 +76,11 @@ async fn run(
 
     let dependency = wall.dependency("upstream");
     let client = proxy::client(dependency.settings(None).deadline.connect.get());
-    let mut app = proxy::router(upstream, (dependency.http(), WitnessLayer).layer(client));
+    let stack = (dependency.http(), WitnessLayer).layer(client);
+    let mut app = proxy::router(
+        upstream,
+        stack.map_request(move |request| free_keyed_write(request, &dependency)),
+    );
 
     let ledger = match store {
         Some(url) => Some(Ledger::new(SqlStore::open(&url).await?)),
@@ -99,8 +104,11 @@ async fn run(
     let listener = bind(listen)?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let server = axum::serve(listener, app.layer(wall.server()).with_state(()))
-        .with_graceful_shutdown(shutdown.closing());
+    let server = axum::serve(
+        listener,
+        app.layer((wall.server(), Extension(shutdown.clone()))).with_state(()),
+    )
+    .with_graceful_shutdown(shutdown.closing());
     let finished = async {
         server.await?;
         if let Some(ledger) = ledger {
@@ -110,6 +118,17 @@ async fn run(
     };
     shutdown.drain(finished).await?;
     Ok(())
+}
+
+/// A write whose key is claimed must finish and be recorded, even if its caller gives up.
+fn free_keyed_write(mut request: Request<Body>, upstream: &Dependency) -> Request<Body> {
+    if request.extensions().get::<Receipt>().is_some() {
+        let own = upstream.settings(None).deadline.header;
+        for name in ["grpc-timeout", "connect-timeout-ms", "x-envoy-expected-rq-timeout-ms", &own] {
+            request.headers_mut().remove(name);
+        }
+    }
+    request
 }
 
 fn serve_admin(wall: &Seawall, listener: TcpListener) -> Result<(), BoxError> {

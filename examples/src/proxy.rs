@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::response::IntoResponse;
+use futures_util::FutureExt;
 use http::header::{CONNECTION, CONTENT_TYPE, HOST, TE, UPGRADE};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
@@ -11,6 +12,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use seawall::ops::Shutdown;
 use seawall::{Body, BoxError, Effect, Error, Report, Verdict};
 use seawall_durable::Receipt;
 use tower::{Service, ServiceExt, service_fn};
@@ -43,15 +45,11 @@ where
     Router::new().fallback(move |mut request: axum::extract::Request| async move {
         let receipt = request.extensions().get::<Receipt>().cloned();
         let downstream = request.extensions_mut().remove::<OnUpgrade>();
+        let shutdown = request.extensions_mut().remove::<Shutdown>();
         if readdress(&mut request, &upstream).is_err() {
             receipt.inspect(Receipt::not_applied);
             return StatusCode::BAD_REQUEST.into_response();
         }
-        if receipt.is_some() {
-            // A keyed write must finish and be recorded even if its caller gives up.
-            request.headers_mut().remove("grpc-timeout");
-        }
-
         let result = client.oneshot(request.map(Body::new)).await.map_err(as_error);
         let effect = result
             .as_ref()
@@ -61,7 +59,9 @@ where
             Some(receipt) if result.is_err() => receipt.unknown(),
             _ => {}
         }
-        result.map(|response| pass_back(response.map(Body::new), downstream)).into_response()
+        result
+            .map(|response| pass_back(response.map(Body::new), downstream, shutdown))
+            .into_response()
     })
 }
 
@@ -96,9 +96,12 @@ fn readdress<B>(request: &mut Request<B>, upstream: &Uri) -> Result<(), BoxError
 fn pass_back(
     mut response: Response<Body>,
     downstream: Option<OnUpgrade>,
+    shutdown: Option<Shutdown>,
 ) -> axum::response::Response {
     if let (StatusCode::SWITCHING_PROTOCOLS, Some(downstream)) = (response.status(), downstream) {
-        tokio::spawn(tunnel(downstream, hyper::upgrade::on(&mut response)));
+        let (upstream, held) =
+            (hyper::upgrade::on(&mut response), shutdown.as_ref().map(Shutdown::hold));
+        tokio::spawn(tunnel(downstream, upstream).inspect(|_| drop(held)));
     }
     drop_hop_by_hop(response.headers_mut());
     *response.version_mut() = Version::default();

@@ -227,7 +227,7 @@ async fn a_message_is_handled_once(fresh: &Fresh) {
         [Err(OnceError::Handler("no")), Err(Refusal::Unknown.into())]
     );
 
-    drop(handle("c", b"x", Ok(5)).now_or_never());
+    assert!(handle("c", b"x", Ok(5)).now_or_never().is_none());
     eventually(async || {
         ledger
             .record(&Ledger::id("orders", "c"))

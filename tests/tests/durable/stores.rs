@@ -15,6 +15,7 @@ crate::on_each_store!(
     no_two_workers_take_one_letter,
     an_abandoned_letter_is_retried_only_if_that_is_safe,
     a_queue_is_bounded_and_a_delivery_makes_room,
+    a_letter_stored_again_is_revived_or_parked_and_never_unparked,
     a_newer_store_is_refused_untouched,
 );
 
@@ -127,7 +128,7 @@ async fn take(store: &SqlStore, owner: i64, now: i64) -> Vec<String> {
 async fn no_two_workers_take_one_letter(fresh: &Fresh) {
     let stores = [fresh.store.clone(), SqlStore::open(&fresh.url).await.unwrap()];
     for id in 0..60 {
-        assert!(stores[0].put(&letter(id, true), Millis(5), 100).await.unwrap());
+        assert!(stores[0].put(&letter(id, true), Millis(5), 100).await.unwrap().is_some());
     }
     assert!(take(&stores[0], 1, 4).await.is_empty());
     let mut taken =
@@ -162,12 +163,32 @@ async fn an_abandoned_letter_is_retried_only_if_that_is_safe(Fresh { store, .. }
 }
 
 async fn a_queue_is_bounded_and_a_delivery_makes_room(Fresh { store, .. }: &Fresh) {
-    let put = async |id| store.put(&letter(id, true), Millis(0), 3).await.unwrap();
+    let put = async |id| store.put(&letter(id, true), Millis(0), 3).await.unwrap().is_some();
     assert_eq!(join_all((0..9).map(put)).await.into_iter().filter(|&stored| stored).count(), 3);
     let held = take(store, 1, 0).await;
     assert!(held.len() == 3 && put(held[0].parse().unwrap()).await && !put(10).await);
     store.complete(&held[0], 1).await.unwrap();
     assert!(put(10).await && !put(11).await && store.discard("10").await.unwrap() && put(11).await);
+}
+
+async fn a_letter_stored_again_is_revived_or_parked_and_never_unparked(
+    Fresh { store, .. }: &Fresh,
+) {
+    let put = async |state| {
+        store.put(&Letter { state, ..letter("k", false) }, Millis(0), 1).await.unwrap().unwrap()
+    };
+    put(LetterState::Pending).await;
+    take(store, 1, 0).await;
+    store.fail("k", 1, LetterState::Dead, "", Millis(0)).await.unwrap();
+    let states = [
+        put(LetterState::Pending).await,
+        put(LetterState::Review).await,
+        put(LetterState::Pending).await,
+    ];
+    assert!(
+        states == [LetterState::Pending, LetterState::Review, LetterState::Review]
+            && take(store, 2, 0).await.is_empty()
+    );
 }
 
 async fn a_newer_store_is_refused_untouched(Fresh { store, url, .. }: &Fresh) {

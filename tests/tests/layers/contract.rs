@@ -7,7 +7,9 @@ use seawall_tests::prelude::*;
 
 /// Answers `poll_ready` as its script says, and must never be called.
 #[derive(Clone)]
-struct Unready(Arc<Mutex<Vec<Poll<Result<(), &'static str>>>>>);
+struct Unready(Arc<Mutex<Vec<Readiness>>>);
+
+type Readiness = Poll<Result<(), &'static str>>;
 
 impl Service<Request<Body>> for Unready {
     type Response = Response<Body>;
@@ -23,7 +25,7 @@ impl Service<Request<Body>> for Unready {
     }
 }
 
-fn unready(script: &[Poll<Result<(), &'static str>>]) -> Unready {
+fn unready(script: &[Readiness]) -> Unready {
     Unready(Arc::new(Mutex::new(script.iter().rev().copied().collect())))
 }
 

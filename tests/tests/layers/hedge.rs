@@ -65,6 +65,16 @@ async fn a_fast_failure_does_not_win() {
     );
     assert_eq!(race(&wall(), get(), [reply(404).after(60), hang()]).await, (404, 60, vec![0, 50]));
     assert!(
+        race(
+            &wall(),
+            get(),
+            [reply(503).after(300), reply(429).header("retry-after", "3"), reply(200)]
+        )
+        .await
+        .2[2]
+            >= 3050
+    );
+    assert!(
         race(&wall(), get(), [reply(503).header("retry-after", "2"), reply(200)]).await.2[1]
             >= 2000
     );

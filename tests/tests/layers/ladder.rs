@@ -247,3 +247,34 @@ async fn a_ladder_that_is_not_needed_makes_no_second_copy() {
     stack.layer(inner).oneshot(Counted(copies.clone())).await.unwrap();
     assert_eq!(*copies.lock(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_keyed_write_that_another_provider_may_have_applied_goes_no_further() {
+    let (primary, twin) = (upstream([unsent()]), upstream([reply(200)]));
+    let rungs = [
+        Rung::service("stranger", upstream([reset()])),
+        Rung::service("twin", twin.clone()).shares_keys(),
+        Rung::reconcile("ask", |_, _| async { Ok(Reconciled::<Response<String>>::NotStarted) }),
+    ];
+    let error =
+        call(&primary, rungs, post().with(Options::new().idempotency_key("k"))).await.unwrap_err();
+    assert_eq!(
+        (error.effect(), error.is_repeatable(), error.rungs().len(), twin.calls()),
+        (Effect::Unknown, false, 1, 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_is_sent_again_waits_for_the_hint_and_a_function_may_have_applied_one() {
+    let primary = upstream([reply(503).header("retry-after-ms", "700"), reply(201)]);
+    let ask =
+        Rung::reconcile("ask", |_, _| async { Ok(Reconciled::<Response<String>>::NotStarted) });
+    call(&primary, [ask], post()).await.unwrap();
+    assert_eq!(primary.times(), [0, 700]);
+
+    let queue = Rung::function("queue", |_, _| async { Ok(Response::new(String::new())) });
+    assert_eq!(
+        report(&call(&upstream([unsent()]), [queue], post()).await.unwrap()).effect,
+        Effect::Unknown
+    );
+}

@@ -128,3 +128,17 @@ async fn its_own_limit_ends_at_the_head_and_a_callers_covers_the_body() {
     assert!(read(get()).await.is_none());
     assert!(read(get().and("grpc-timeout", "2S")).await.unwrap().is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_proxied_429_does_not_hide_a_write_that_may_have_been_applied() {
+    for (request, first, status) in
+        [(post(), reset(), 502), (post(), unsent(), 429), (get(), reset(), 429)]
+    {
+        let proxy =
+            client(&wall(|all| all.idempotency_keys = true), &upstream([first, reply(429)]));
+        assert_eq!(
+            server(|_| {}).server().layer(proxy).send(request).await.unwrap().status(),
+            status
+        );
+    }
+}

@@ -5,7 +5,7 @@ use seawall_tests::prelude::*;
 
 #[test]
 fn each_bad_setting_is_named() {
-    let cases: [(&str, fn(&mut Settings)); 23] = [
+    let cases: [(_, fn(&mut Settings)); _] = [
         ("bulkhead.limit", |all| all.bulkhead.limit = Some(0.into())),
         ("bulkhead.limit", |all| all.bulkhead.limit = Some(u32::MAX.into())),
         ("bulkhead.queue", |all| all.bulkhead.queue = u32::MAX),

@@ -182,6 +182,39 @@ async fn a_public_operation_shares_one_copy() {
     cache.wall.set_policy(policy).unwrap();
     cache.fill(get().and("authorization", "ann"), good()).await;
     assert!(cache.recall(get().and("authorization", "bob")).await.is_some());
+
+    cache
+        .wall
+        .set_policy(Policy::new().defaults(|all| all.fallback.stale_for = Some(ms(60_000))))
+        .unwrap();
+    assert_eq!(cache.recall(get()).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_credential_on_a_retry_under_a_ladder_keeps_the_response_out() {
+    let (cache, is_retry) =
+        (Cache::with(|all| all.retry.attempts = 2), Arc::new(Mutex::new(false)));
+    let sign = tower::util::MapRequestLayer::new(move |request: Request<Body>| {
+        if std::mem::replace(&mut *is_retry.lock(), true) {
+            request.and("authorization", "ann")
+        } else {
+            request
+        }
+    });
+    let stack = cache
+        .wall
+        .dependency("a")
+        .http()
+        .fallback(Rung::service("other", upstream([reply(503)])).into());
+    text(
+        (stack, sign, WitnessLayer)
+            .layer(upstream([reply(503), good()]))
+            .send(get())
+            .await
+            .unwrap(),
+    )
+    .await;
+    assert_eq!(cache.recall(get()).await, None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -241,7 +274,11 @@ async fn ten_times_what_fits_stays_within_the_bound() {
 #[tokio::test(start_paused = true)]
 async fn a_ladder_can_put_the_copy_after_another_provider() {
     let (cache, other) = (Cache::new(), upstream([reply(200).text("other"), reply(503)]));
-    let ladder = Ladder::new().rung(Rung::service("other", other)).rung(Rung::stale());
+    let other =
+        Rung::service("other", WitnessLayer.layer(other)).rewrite(|request: &mut Request<Body>| {
+            *request.uri_mut() = http::Uri::from_static("http://b.test/")
+        });
+    let ladder = Ladder::new().rung(other).rung(Rung::stale());
     let client = (cache.wall.dependency("a").http().fallback(ladder), WitnessLayer)
         .layer(upstream([good(), reply(503)]));
     for expected in ["copy", "other", "copy"] {

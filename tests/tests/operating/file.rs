@@ -118,6 +118,11 @@ fn a_mistake_is_refused_with_the_file_the_key_and_a_remedy() {
         ("defaults.deadline.total = '2M'", "defaults.deadline.total", "minutes or months"),
         ("defaults.deadline.total = '1,5s'", "defaults.deadline.total", "comma"),
         ("defaults.deadline.total = '0s'", "defaults.deadline.total", "unlimited"),
+        (
+            "defaults.deadline.total = '18446744073709551615s 1000ms'",
+            "defaults.deadline.total",
+            "too long",
+        ),
         ("defaults.retry.attempts = 2.5", "defaults.retry.attempts", "whole number"),
         ("defaults.retry.attempts = [1]", "defaults.retry.attempts", "one value"),
         ("defaults.circuit.failure_rate = 50", "defaults.circuit.failure_rate", "at most 1"),

@@ -153,16 +153,16 @@ fn every_metric_that_the_alerts_the_dashboard_and_the_manual_name_is_emitted() {
 fn labels_are_bounded() {
     let metrics = metrics_after(async |wall| {
         let client = client(wall, &upstream([reply(200)]));
-        for index in 0..2500 {
+        for index in 0..700 {
             client
                 .send(get().with(Options::new().operation(index.to_string()).partition("tenant-7")))
                 .await
                 .unwrap();
         }
     });
-    assert_eq!(metrics.matches("\nseawall_calls_total").count(), 2001);
+    assert_eq!(metrics.matches("\nseawall_calls_total").count(), 501);
     assert!(
-        metrics.contains(r#"operation="other",outcome="success"} 500"#)
+        metrics.contains(r#"operation="other",outcome="success"} 200"#)
             && !metrics.contains("tenant-7")
     );
 }

@@ -98,10 +98,11 @@ async fn shutdown_finishes_what_it_can_and_counts_the_rest() {
     let start = |count| hyper_client().get(format!("http://{address}/{count}").parse().unwrap());
     let (short, _endless) = (start(6).await.unwrap(), start(1_000_000).await.unwrap());
 
+    let _websocket = shutdown.hold();
     shutdown.begin();
     assert!(!wall.probes().readiness().await.is_ready());
     let (drained, short) = tokio::join!(shutdown.drain(server.map(Result::unwrap)), text(short));
-    assert_eq!((drained.unwrap().cut_off, &*short), (1, "......"));
+    assert_eq!((drained.unwrap().cut_off, &*short), (2, "......"));
 }
 
 #[tokio::test]

@@ -154,7 +154,8 @@ fn callers_wait_for_a_probe_once_the_last_failure_is_old_unless_the_wait_is_fixe
             if waits {
                 Admission::Wait(at(idle + 2))
             } else {
-                Admission::Refused { retry_after: open_for.is_none().then_some(ms(1000)) } }
+                Admission::Refused { retry_after: open_for.is_none().then_some(ms(1000)) }
+            }
         );
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, Either, MapOk};
 use futures_util::{FutureExt, TryFutureExt};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Response};
-use seawall::{Body, BoxError};
+use seawall::{Body, BoxError, Effect, Report};
 use tower::{Layer, Service};
 
 use super::refusal::check_key;
@@ -116,7 +116,9 @@ async fn settlement(response: &mut Response<Body>, max_result: usize) -> Settlem
         return Settlement::Completed(None);
     }
     // These say that the handler itself lost track of something that it had started.
-    let is_lost = matches!(response.status().as_u16(), 502 | 504)
+    let (status, effect) = (response.status().as_u16(), Report::of(response.extensions()).effect);
+    let is_lost = matches!(status, 502 | 504)
+        || (400..500).contains(&status) && effect == Effect::Unknown
         || response.headers().get("grpc-status").is_some_and(|code| code == "4" || code == "14");
     match response.body_mut().peek(max_result).await {
         Ok(body) if !is_lost => {

@@ -152,9 +152,9 @@ impl Outbox {
             created_at: now,
             payload,
         };
-        let has_room =
+        let state =
             bounded(self.store.put(&letter, now.after(wait), self.settings.capacity)).await?;
-        if has_room { Ok(letter) } else { Err(OutboxError::Full) }
+        Ok(Letter { state: state.ok_or(OutboxError::Full)?, ..letter })
     }
 }
 

@@ -67,9 +67,17 @@ pub struct Lease {
 /// Where an outbox is kept. Each method must be atomic, and durable before it returns.
 #[async_trait]
 pub trait OutboxStore: Send + Sync + 'static {
-    /// Stores a letter that is due at `due`, unless one with its id is there already. `false` if
-    /// its queue holds `capacity` letters, in any state.
-    async fn put(&self, letter: &Letter, due: Millis, capacity: u32) -> Result<bool, StoreError>;
+    /// Stores a letter that is due at `due`, and returns its state. `None` if its queue holds
+    /// `capacity` letters, in any state.
+    ///
+    /// If its id is there already, that letter stays. A dead one takes the new state, and so does
+    /// a pending one if the new state is review.
+    async fn put(
+        &self,
+        letter: &Letter,
+        due: Millis,
+        capacity: u32,
+    ) -> Result<Option<LetterState>, StoreError>;
 
     /// Takes up to `limit` letters that are due, and counts a delivery for each. No two workers
     /// get the same one. An abandoned letter is due if it is repeatable, and goes to review if not.

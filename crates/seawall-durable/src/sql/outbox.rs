@@ -59,7 +59,12 @@ impl SqlStore {
 
 #[async_trait]
 impl OutboxStore for SqlStore {
-    async fn put(&self, letter: &Letter, due: Millis, capacity: u32) -> Result<bool, StoreError> {
+    async fn put(
+        &self,
+        letter: &Letter,
+        due: Millis,
+        capacity: u32,
+    ) -> Result<Option<LetterState>, StoreError> {
         let insert = "
             INSERT INTO seawall_outbox (id, queue, key, state, is_repeatable, deliveries, cause, owner, created_at, due_at, payload)
             VALUES ($1, $2, $3, $4, $5, 0, $6, 0, $7, $8, $9) ON CONFLICT (id) DO NOTHING";
@@ -67,8 +72,11 @@ impl OutboxStore for SqlStore {
         let count = "
             INSERT INTO seawall_queues VALUES ($1, 1)
             ON CONFLICT (queue) DO UPDATE SET letters = seawall_queues.letters + 1 WHERE seawall_queues.letters < $2";
+        let revive = "
+            UPDATE seawall_outbox SET state = $2, cause = $3, due_at = $4, deliveries = 0
+            WHERE id = $1 AND (state = 'dead' OR state = 'pending' AND $2 = 'review')";
         let due = (!letter.is_parked()).then_some(due.0);
-        on_pool!(self, |pool, _| {
+        let (is_new, has_room) = on_pool!(self, |pool, _| {
             let mut transaction = pool.begin().await?;
             let insert = sqlx::query(insert)
                 .bind(&letter.id)
@@ -89,8 +97,16 @@ impl OutboxStore for SqlStore {
             } else {
                 transaction.rollback().await?
             }
-            Ok(has_room)
-        })
+            (is_new, has_room)
+        });
+        if is_new {
+            return Ok(has_room.then_some(letter.state));
+        }
+        execute!(self, revive, &letter.id, letter.state.as_str(), &letter.cause, due);
+        // One that has gone meanwhile has been delivered.
+        Ok(Some(
+            self.letter(&letter.id).await?.map_or(LetterState::Delivering, |stored| stored.state),
+        ))
     }
 
     async fn take(

@@ -13,11 +13,17 @@ use crate::clock::Timer;
 use crate::protocol::{Protocol, Receive};
 use crate::{BoxError, Error, ErrorKind};
 
+type Hedge<K, P, Req, F> = Pin<Box<Track<K, P, Req, F>>>;
+
 pub(super) struct Race<K: Stage<P, Req>, P: Protocol<Req>, Req, F> {
     start: Timer,
-    hedge: Option<Pin<Box<Track<K, P, Req, F>>>>,
+    hedge: Option<Hedge<K, P, Req, F>>,
     /// The first attempt's failure, while the hedge may yet do better.
     parked: Option<Outcome<P::Response>>,
+    /// Until when a hedge that failed was told to stay away.
+    not_before: Option<Time>,
+    /// It was told not to retry.
+    is_spent: bool,
 }
 
 impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Race<K, P, Req, F> {
@@ -36,16 +42,28 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Race<K, P, Req, F> {
         F: Future<Output = Result<S::Response, S::Error>>,
     {
         let race = slot.get_or_insert_with(|| {
-            Box::new(Self { start: Timer::default(), hedge: None, parked: None })
+            Box::new(Self {
+                start: Timer::default(),
+                hedge: None,
+                parked: None,
+                not_before: None,
+                is_spent: false,
+            })
         });
         let outcome = match polled {
             Poll::Ready(outcome) => race.first_ended(first.as_mut(), outcome),
             Poll::Pending => None,
         };
-        let outcome = match outcome {
+        let mut outcome = match outcome {
             Some(outcome) => outcome,
-            None => ready!(race.poll_hedge(first, service, cx)),
+            None => ready!(race.poll_hedge(first.as_mut(), service, cx)),
         };
+        if !is_answer(&outcome) {
+            let now = first.progress().call.now();
+            outcome.verdict.hint =
+                outcome.verdict.hint.max(race.not_before.map(|time| time.since(now)));
+            outcome.verdict.spent |= race.is_spent;
+        }
         *slot = None;
         Poll::Ready(outcome)
     }
@@ -106,16 +124,18 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Race<K, P, Req, F> {
             return Poll::Ready(outcome);
         }
         if outcome.attempts == 0
-            && outcome.kind(&first.progress().call.protocol) == ErrorKind::Failed
+            && outcome.kind(&first.as_mut().progress().call.protocol) == ErrorKind::Failed
         {
             // Its readiness failed, so it must not be asked again.
             *service = None;
         }
         self.hedge = None;
-        self.parked.take().map_or(Poll::Pending, |mut failed| {
-            failed.verdict.hint = failed.verdict.hint.max(outcome.verdict.hint);
-            Poll::Ready(failed)
-        })
+        if outcome.attempts > 0 {
+            let now = first.progress().call.now();
+            (self.not_before, self.is_spent) =
+                (outcome.verdict.hint.map(|hint| now + hint), outcome.verdict.spent);
+        }
+        self.parked.take().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{mem, vec};
 
-use seawall_core::Effect;
+use seawall_core::{Effect, Time};
 
 use super::keeper::mark_degraded;
 use super::reconcile::NotStarted;
@@ -25,12 +25,18 @@ pub(super) struct Descent<Res> {
     below: vec::IntoIter<usize>,
     step: Step<Res>,
     age: Option<Duration>,
+    /// When the wait that the primary asked for is over.
+    not_before: Time,
+    /// The write may have been applied somewhere that the primary knows nothing of.
+    has_strayed: bool,
 }
 
 enum Step<Res> {
     Ready(Res),
     Answering(Answering<Res>),
     Vetting(Box<Vetting<Res>>),
+    /// The write was never started, and waits to be sent again.
+    Resending,
     Done,
 }
 
@@ -60,13 +66,15 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         call: &mut Call<P, Req>,
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
-        let (mut failure, stop, mut below) = match state.take() {
+        let (mut failure, stop, mut below, not_before, has_strayed) = match state.take() {
             None => {
                 let failure = call.complete(error_of(outcome, call), outcome.verdict);
-                (failure, call.report.stop, self.order().into_iter())
+                let not_before = call.now() + failure.retry_after().unwrap_or_default();
+                (failure, call.report.stop, self.order().into_iter(), not_before, false)
             }
             Some(descent) => {
-                let Descent { mut failure, stop, rung, below, step, age } = *descent;
+                let Descent { mut failure, stop, rung, below, step, age, not_before, has_strayed } =
+                    *descent;
                 let rung = &self.0.rungs[rung];
                 call.report.stop = stop;
                 if rung.accepts(outcome) {
@@ -83,19 +91,37 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
                 let mut error = error_of(outcome, call);
                 error.0.verdict.effect = effect;
                 failure.0.rungs.push((rung.name.clone(), error));
-                (failure, stop, below)
+                (
+                    failure,
+                    stop,
+                    below,
+                    not_before,
+                    has_strayed || effect != Effect::NotApplied && rung.acts_elsewhere(),
+                )
             }
         };
         failure.0.verdict.effect = call.report.effect;
+        if has_strayed && call.intent.safety == Safety::Keyed {
+            (call.intent.safety, failure.0.safety) = (Safety::Write, Safety::Write);
+        }
 
         let end = call.cutoff;
         while let Some(rung) = below.next() {
-            if !self.0.rungs[rung].may_be_tried(&failure, call) {
+            if !self.0.rungs[rung].may_be_tried(&failure, has_strayed, call) {
                 continue;
             }
             self.leave_time_for(below.as_slice().iter().copied(), call);
             if let Some((step, age)) = self.0.rungs[rung].start(&failure, call) {
-                *state = Some(Box::new(Descent { failure, stop, rung, below, step, age }));
+                *state = Some(Box::new(Descent {
+                    failure,
+                    stop,
+                    rung,
+                    below,
+                    step,
+                    age,
+                    not_before,
+                    has_strayed,
+                }));
                 return Flow::Again;
             }
             call.cutoff = end;
@@ -133,6 +159,7 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
                     }
                 }
                 Step::Vetting(vetting) => break ready!(vetting.poll(call, cx)),
+                Step::Resending => return self.send_again(state, call, request),
                 step => match mem::replace(step, Step::Done) {
                     Step::Ready(response) => break Ok(response),
                     _ => break Err(descent.failure.clone().into()),
@@ -146,7 +173,7 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         call.judge(result).into_answer()
     }
 
-    /// The authority knows nothing of the write, so it may go again, as often as retries may.
+    /// The authority knows nothing of the write, so it may go again while attempts remain.
     fn send_again(
         &self,
         state: &mut State<P::Response>,
@@ -154,27 +181,46 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         request: &mut Option<Req>,
     ) -> Entry<P::Response> {
         call.report.effect = Effect::NotApplied;
-        state.resends += 1;
-        if state.resends < call.max_attempts() {
+        let (now, max_hint) = (call.now(), call.settings().retry.max_hint);
+        let Some(descent) = &mut state.descent else {
+            return Poll::Ready(ControlFlow::Continue(()));
+        };
+        descent.step = Step::Done;
+        let can_wait =
+            descent.not_before < call.cutoff.at && descent.not_before.since(now) <= max_hint;
+        if can_wait && call.report.attempts < call.max_attempts() {
+            if now < descent.not_before {
+                descent.step = Step::Resending;
+                call.wake_by(descent.not_before);
+                return Poll::Pending;
+            }
             *request = call.saved.as_ref().filter(|saved| P::is_whole(saved)).and_then(P::restore);
         }
         if request.is_none() {
             return Outcome::failed(NotStarted.into_error()).into_answer();
         }
         state.descent = None;
-        call.cutoff = state.end();
+        call.cutoff = state.end;
         self.leave_time_for(0..self.0.rungs.len(), call);
         Poll::Ready(ControlFlow::Continue(()))
     }
 }
 
 impl<P: Replay<Req>, Req> Rung<P, Req> {
-    fn may_be_tried(&self, failure: &Error, call: &mut Call<P, Req>) -> bool {
+    /// Whether it may apply a write where the primary's key means nothing.
+    fn acts_elsewhere(&self) -> bool {
+        matches!(self.source, Source::Service(_) | Source::Function(_))
+            && !self.handover.shares_keys
+    }
+
+    fn may_be_tried(&self, failure: &Error, has_strayed: bool, call: &mut Call<P, Req>) -> bool {
         let (safety, effect) = (call.intent.safety, call.report.effect);
         let is_allowed = match self.source {
             Source::Value(_) => call.intent.accepts_any_value || safety == Safety::Read,
             Source::Stale(_) | Source::Function(_) => true,
-            Source::Reconcile(_) => safety != Safety::Read && effect == Effect::Unknown,
+            Source::Reconcile(_) => {
+                safety != Safety::Read && effect == Effect::Unknown && !has_strayed
+            }
             Source::Service(_) => {
                 let least =
                     if self.handover.shares_keys { Safety::Keyed } else { Safety::Idempotent };
@@ -235,6 +281,9 @@ impl<P: Replay<Req>, Req> Rung<P, Req> {
             }
             Source::Service(_) => {
                 call.report.effect = call.report.effect.max(outcome.verdict.effect)
+            }
+            Source::Function(_) if call.intent.safety != Safety::Read => {
+                call.report.effect = call.report.effect.max(Effect::Unknown)
             }
             Source::Value(_) | Source::Function(_) | Source::Stale(_) => {}
         }

@@ -43,6 +43,10 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for StaleStage {
             call.extras().keeper =
                 request.as_mut().and_then(|request| P::keeper(request, &call.held.lane));
             *is_own = true;
+            // A ladder's copy was made before the keeper marked the request, and retries use it.
+            if call.saved.take_if(|saved| P::is_complete(saved)).is_some() {
+                call.save(request);
+            }
         }
         Poll::Ready(ControlFlow::Continue(()))
     }

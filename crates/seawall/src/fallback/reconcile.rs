@@ -34,7 +34,7 @@ impl<P: Protocol<Req>, Req> Rung<P, Req> {
     /// Asks `authority` about a write whose effect is unknown. Other failures pass it by.
     ///
     /// A completed write's result is returned as the real answer. One that was never started is
-    /// sent again, up to `retry.attempts` times in all. Otherwise this rung fails with
+    /// sent again after any hint, unless `retry.attempts` have been made. Otherwise this rung fails with
     /// [`ErrorKind::OutcomeUnknown`], and the call's error carries the
     /// [key](Error::idempotency_key).
     pub fn reconcile<F, Fut, V>(name: &str, authority: F) -> Self

@@ -13,9 +13,7 @@ use crate::scope::Cutoff;
 
 pub struct State<Res> {
     /// When the whole ladder must have ended.
-    end: Cutoff,
-    /// How many times a reconciler has had the request sent again.
-    pub(super) resends: u32,
+    pub(super) end: Cutoff,
     pub(super) descent: Option<Box<Descent<Res>>>,
 }
 
@@ -75,16 +73,10 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for Ladder<P, Req> {
     }
 }
 
-impl<Res> State<Res> {
-    pub(super) fn end(&self) -> Cutoff {
-        self.end
-    }
-}
-
 impl<Res> Default for State<Res> {
     #[inline(always)]
     fn default() -> Self {
-        Self { end: Cutoff::NEVER, resends: 0, descent: None }
+        Self { end: Cutoff::NEVER, descent: None }
     }
 }
 

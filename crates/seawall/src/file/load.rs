@@ -142,14 +142,14 @@ pub(super) fn entries<'t>(
 
 /// Finds who set the field that the validator refused, or else one beside it.
 fn locate(error: &SettingsError, files: &Tables, overrides: &Tables) -> LoadError {
-    let suspects = files.keys().filter_map(|table| {
+    let mut suspects = files.keys().filter_map(|table| {
         let name = error.field().strip_prefix(&format!("{table}."))?;
         let group = name.split('.').next();
         let related = entries(table, files, overrides)
             .filter(|(_, entry)| KEYS[entry.key].name.split('.').next() == group);
         related.max_by_key(|(_, entry)| KEYS[entry.key].name == name)
     });
-    let origin = suspects.last().map_or("the policy", |(_, entry)| &entry.origin);
+    let origin = suspects.next_back().map_or("the policy", |(_, entry)| &entry.origin);
     LoadError::new(origin, Some(error.field().to_owned()), error.problem())
 }
 

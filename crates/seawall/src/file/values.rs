@@ -96,6 +96,11 @@ impl Value for Duration {
         // humantime would read "2M" as two months, and "0" with no unit.
         let cause = if text.parse::<f64>().is_ok() {
             "has no unit".to_owned()
+        } else if text.len() > 64
+            || text.split(|c: char| !c.is_ascii_digit() && c != ' ').any(|digits| digits.len() > 11)
+        {
+            // humantime panics on a sum that only just overflows.
+            "is too long".to_owned()
         } else if text.contains(',') {
             "has a comma, where a decimal needs a point".to_owned()
         } else if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {

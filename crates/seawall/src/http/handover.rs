@@ -37,6 +37,9 @@ pub(super) fn strip<B>(request: &mut Request<B>, terms: &Handover) {
         options.forget_key();
     }
 
+    #[cfg(feature = "stale")]
+    super::stale::dismiss(request);
+
     let mut uri = mem::take(request.uri_mut()).into_parts();
     uri.authority = uri.authority.and_then(|authority| {
         authority.as_str().rsplit('@').next().and_then(|host| Authority::try_from(host).ok())

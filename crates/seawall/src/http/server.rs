@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use seawall_core::{Health, Verdict};
+use seawall_core::{Effect, Health, Verdict};
 
 use super::body::Role;
 use super::classifier::Classifier;
@@ -37,6 +37,8 @@ type Render = dyn Fn(&Error, Response<Body>) -> Response<Body> + Send + Sync;
 pub struct Inbound {
     classifier: Classifier,
     render: Option<Arc<Render>>,
+    /// Applying the request twice may do harm.
+    is_write: bool,
 }
 
 impl Inbound {
@@ -79,6 +81,15 @@ impl Inbound {
     /// Puts a response that stands for an error into the caller's language.
     #[cold]
     fn translate(&self, mut response: Response<Body>) -> Response<Body> {
+        // A proxied 429 speaks for the last attempt only, and would invite a write to be repeated.
+        let status = response.status().as_u16();
+        if self.is_write
+            && matches!(status, 421 | 425 | 429)
+            && Report::of(response.extensions()).effect == Effect::Unknown
+        {
+            response =
+                render::problem(Error::of(ErrorKind::HttpStatus(status), Verdict::PERMANENT));
+        }
         let Some(error) = render::error_behind(&response).cloned() else { return response };
         if self.classifier.grpc {
             response = grpc::refusal(&error);
@@ -125,6 +136,7 @@ impl<B> Protocol<Request<B>> for Inbound {
     fn inspect<'r>(&mut self, request: &'r Request<B>) -> (Target<'r>, Intent) {
         let (mut target, mut intent, is_grpc) = request::inspect(request);
         self.classifier.grpc = is_grpc;
+        self.is_write = !request.method().is_idempotent();
         intent.inbound = true;
         intent.is_health_check = is_health_check(request.uri().path());
         target.key.operation =

@@ -12,6 +12,8 @@ use crate::{CircuitState, ErrorKind, Event, EventKind, Observer, Seawall};
 
 /// The most pairs of a dependency and an operation that get labels of their own.
 const MAX_SERIES: usize = 2_000;
+/// The most for one dependency. Callers choose the names of gRPC methods, and must not use up all.
+const MAX_OPERATIONS: usize = 500;
 const OTHER: &str = "other";
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -104,7 +106,11 @@ impl Recorder {
         let known = registry.by_name.get(dependency);
         let names = match known.map(|known| known.get(operation)) {
             Some(Some(series)) => return series.clone(),
-            _ if registry.count < MAX_SERIES => (dependency, operation),
+            _ if registry.count < MAX_SERIES
+                && known.is_none_or(|known| known.len() < MAX_OPERATIONS) =>
+            {
+                (dependency, operation)
+            }
             Some(None) => (dependency, OTHER),
             None => (OTHER, OTHER),
         };

@@ -7,7 +7,7 @@ mod shutdown;
 mod snapshot;
 
 pub use self::probes::{Finding, Probes, Readiness, Standing};
-pub use self::shutdown::{Drained, Shutdown};
-pub(crate) use self::shutdown::{InFlight, Lifecycle};
+pub(crate) use self::shutdown::Lifecycle;
+pub use self::shutdown::{Drained, InFlight, Shutdown};
 pub use self::snapshot::{DependencyStatus, Snapshot};
 pub use crate::dependency::KeyStatus;

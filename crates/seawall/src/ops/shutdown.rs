@@ -23,9 +23,10 @@ pub(crate) struct Lifecycle {
     closes_at: watch::Sender<Option<Instant>>,
 }
 
-/// Counts one call for as long as it is held.
+/// Counts one piece of work for as long as it is held.
 #[derive(Debug)]
-pub(crate) struct InFlight(Arc<Lifecycle>);
+#[must_use]
+pub struct InFlight(Arc<Lifecycle>);
 
 impl Lifecycle {
     pub(crate) fn is_ending(&self) -> bool {
@@ -34,10 +35,14 @@ impl Lifecycle {
 
     #[inline]
     pub(crate) fn count_call(self: &Arc<Self>) -> Option<InFlight> {
-        self.is_counting.load(Relaxed).then(|| {
-            self.in_flight.fetch_add(1, Relaxed);
-            InFlight(self.clone())
-        })
+        self.is_counting.load(Relaxed).then(|| InFlight::new(self))
+    }
+}
+
+impl InFlight {
+    fn new(lifecycle: &Arc<Lifecycle>) -> Self {
+        lifecycle.in_flight.fetch_add(1, Relaxed);
+        Self(lifecycle.clone())
     }
 }
 
@@ -117,6 +122,11 @@ impl Shutdown {
         self.wall.lifecycle().closes_at.send_modify(|time| *time = time.or(Some(closes_at)));
     }
 
+    /// Has [`drain`](Self::drain) wait for work that a server does not, such as a WebSocket.
+    pub fn hold(&self) -> InFlight {
+        InFlight::new(self.wall.lifecycle())
+    }
+
     /// Resolves when the servers should stop accepting. Give it to axum's `with_graceful_shutdown`
     /// or tonic's `serve_with_shutdown`.
     pub fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
@@ -140,10 +150,18 @@ impl Shutdown {
             self.closing().await;
             sleep(self.grace).await;
         };
-        let mut server = std::pin::pin!(server.into_future());
+        let lifecycle = self.wall.lifecycle();
+        let finishing = async {
+            server.await?;
+            while lifecycle.is_ending() && lifecycle.in_flight.load(Relaxed) > 0 {
+                sleep(Duration::from_millis(10)).await;
+            }
+            Ok(0)
+        };
+        let mut finishing = std::pin::pin!(finishing);
         let cut_off = tokio::select! {
-            finished = &mut server => finished.map(|()| 0)?,
-            () = grace => self.wall.lifecycle().in_flight.load(Relaxed),
+            finished = &mut finishing => finished?,
+            () = grace => lifecycle.in_flight.load(Relaxed),
         };
         self.wall.emit(EventKind::Drained { cut_off });
         Ok(Drained { cut_off })

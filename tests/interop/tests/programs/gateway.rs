@@ -236,6 +236,28 @@ async fn it_serves_stale_copies_and_runs_keyed_writes_once() {
         [400, 429, 201, 201]
     );
     assert_eq!(upstream.calls(), 4);
+
+    upstream.switch_to([reply(201).after(300)]);
+    let late =
+        || plain().post(&gateway.url).header("idempotency-key", "late").header("x-user", "ann");
+    assert_eq!(
+        late()
+            .header("connect-timeout-ms", "50")
+            .header("grpc-timeout", "50m")
+            .send()
+            .await
+            .unwrap()
+            .status(),
+        504
+    );
+    wait(1500).await;
+    assert_eq!(
+        (
+            late().send().await.unwrap().status().as_u16(),
+            upstream.seen()[4].header("connect-timeout-ms")
+        ),
+        (201, None)
+    );
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ async fn misbehave(request: axum::extract::Request) -> axum::response::Response 
         _ if request.uri() == "/healthy" => "ok".into_response(),
         0..8 => StatusCode::SERVICE_UNAVAILABLE.into_response(),
         8..10 => (StatusCode::TOO_MANY_REQUESTS, [("retry-after-ms", "5")]).into_response(),
-        10..11 => wait(60_000).await.into_response(),
+        10..11 => wait(60_000).map(IntoResponse::into_response).await,
         11..14 => body(broken()),
         14..15 => body(trickle(20)),
         _ => body(chunks([vec![7; random_range(0..20_000)]])),

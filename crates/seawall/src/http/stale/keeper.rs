@@ -62,7 +62,12 @@ pub(in crate::http) fn keeper<B: http_body::Body>(
     let host = request.headers().get(HOST).map(|host| host.as_bytes().to_vec());
     let owner = [scope.map(String::into_bytes), lane.partition().map(Vec::from), host];
     Some(Box::new(Read {
-        place: Place { generation: store(lane).generation(request.uri())?, owner, variant: None },
+        place: Place {
+            generation: store(lane).generation(request.uri())?,
+            owner,
+            is_public: settings.public,
+            variant: None,
+        },
         lane: lane.clone(),
         uri: request.uri().clone(),
         headers: request.headers().clone(),

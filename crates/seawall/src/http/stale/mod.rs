@@ -7,4 +7,5 @@ mod witness;
 
 pub(super) use self::keeper::keeper;
 pub(crate) use self::store::Store;
+pub(super) use self::witness::dismiss;
 pub use self::witness::{Witness, WitnessLayer, witness};

@@ -41,6 +41,8 @@ pub(super) struct Place {
     pub(super) generation: u64,
     /// The scope, the partition and the `Host` header.
     pub(super) owner: [Option<Vec<u8>>; 3],
+    /// It was declared public, and must not outlive that declaration.
+    pub(super) is_public: bool,
     /// The request's negotiation headers, for a response that has `Vary`.
     pub(super) variant: Option<Vec<u8>>,
 }

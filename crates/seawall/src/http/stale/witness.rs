@@ -48,6 +48,11 @@ impl Testimony {
     }
 }
 
+/// What another provider is sent says nothing of what the primary was.
+pub(in crate::http) fn dismiss<B>(request: &mut Request<B>) {
+    request.extensions_mut().remove::<Arc<Testimony>>();
+}
+
 /// Declares that `request` is now as it will be sent. [`WitnessLayer`] calls this; so can a client
 /// of your own.
 pub fn witness<B>(request: &Request<B>) {
