@@ -3,6 +3,8 @@
 use std::ops::ControlFlow;
 use std::task::{Context, Poll};
 
+use seawall_core::Nanos;
+
 use crate::TimeLimit;
 use crate::engine::{Call, Entry, Flow, Outcome, Stage};
 use crate::policy::Effective;
@@ -30,6 +32,13 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
         request: &mut Option<Req>,
         _: &mut Context<'_>,
     ) -> Entry<P::Response> {
+        if COVERS == ATTEMPT
+            && call.held.lane.effective.attempt == Nanos::MAX
+            && call.intent.overrides.is_none()
+        {
+            call.body_cutoff = Some(call.cutoff);
+            return Poll::Ready(ControlFlow::Continue(()));
+        }
         *outside = Some(call.cutoff);
         if COVERS == TOTAL {
             call.enrol();
@@ -63,7 +72,9 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
         call: &mut Call<P, Req>,
         _: &mut Outcome<P::Response>,
     ) -> Flow {
-        call.cutoff = outside.take().unwrap_or(call.cutoff);
+        if let Some(cutoff) = outside.take() {
+            call.cutoff = cutoff;
+        }
         Flow::Out
     }
 }

@@ -94,11 +94,21 @@ impl Held {
             self.settle_unanswered();
         }
         if !self.slots.is_empty() {
-            if self.slots.crowd > 0 {
-                self.report_latency(false, clock::now());
-            }
-            self.slots.release(&self.lane);
+            self.release_slots();
         }
+    }
+
+    #[inline(never)]
+    fn release_slots(&mut self) {
+        if self.slots.crowd > 0 {
+            self.report_latency(false, clock::now());
+        }
+        self.slots.release(&self.lane);
+    }
+
+    #[inline(never)]
+    fn abandon(&mut self) {
+        self.release();
     }
 
     /// Gives everything back for good.
@@ -152,7 +162,7 @@ impl Drop for Held {
     #[inline(always)]
     fn drop(&mut self) {
         if !self.is_empty() {
-            self.release();
+            self.abandon();
         }
     }
 }

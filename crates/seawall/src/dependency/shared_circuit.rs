@@ -70,7 +70,7 @@ fn summarise(circuit: &Circuit) -> u64 {
 }
 
 impl Lane {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn circuit_is_closed(&self) -> bool {
         self.summary() & CLOSED != 0
     }
@@ -79,7 +79,7 @@ impl Lane {
         self.summary() & QUARANTINED != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self) -> Admission {
         let summary = self.summary();
         if summary & CLOSED == 0 {
@@ -88,14 +88,14 @@ impl Lane {
         Admission::Granted(Permit::ordinary(summary >> FLAG_BITS))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn good_head(&self, permit: &Permit) {
         if self.summary() & CLEAN == 0 {
             self.change_circuit(|circuit, _| circuit.good_head(permit));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&self, permit: Permit, sample: Sample) {
         let changes_nothing = match sample.health {
             Health::Success => self.summary() & CLEAN != 0 && !self.settings().circuit.has_window(),
@@ -107,7 +107,7 @@ impl Lane {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn summary(&self) -> u64 {
         self.lasting.circuit.summary.load(Acquire)
     }

@@ -72,7 +72,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         now: Option<Time>,
         work: impl FnOnce() -> T,
     ) -> (T, Feedback) {
-        let _entered = self.extra(|extras| &extras.span).map(|span| span.enter());
+        let _entered = self.extra(|extras| &extras.span).map(enter);
         Scope { cutoff: self.cutoff, patience: self.held.patience, now, enclosing, ..Scope::EMPTY }
             .run(work)
     }
@@ -169,4 +169,9 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         let error = Error::of(ErrorKind::Timeout(limit), verdict);
         Outcome { attempts: u32::from(was_sent), ..Outcome::failed(error) }
     }
+}
+
+#[cold]
+fn enter(span: &tracing::Span) -> tracing::span::Entered<'_> {
+    span.enter()
 }

@@ -99,7 +99,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
                     Poll::Pending => (true, false),
                 },
                 PhaseRef::Entering(request) => {
-                    match progress.enter(request, service.as_deref_mut(), cx) {
+                    match progress.enter_later(request, service.as_deref_mut(), cx) {
                         Poll::Ready(Ok(future)) => {
                             this.phase.set(Phase::Awaiting(future));
                             continue;
@@ -187,6 +187,17 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
             call.open_span(&request);
         }
         Poll::Ready(Ok(call.send(|| service.call(request))))
+    }
+
+    /// The same, out of line, so that the usual poll does not pay for the registers that it needs.
+    #[inline(never)]
+    fn enter_later<S: Service<Req, Error: Into<BoxError>>>(
+        &mut self,
+        request: &mut Option<Req>,
+        service: Option<&mut S>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Sent<S::Future, P::Response>> {
+        self.enter(request, service, cx)
     }
 
     /// Ready when the cutoff, or a time that a stage asked for, has come.

@@ -33,6 +33,7 @@ impl<Res> Vetting<Res> {
         }
     }
 
+    #[inline(never)]
     pub(crate) fn poll<P: Protocol<Req, Response = Res>, Req>(
         &mut self,
         call: &mut Call<P, Req>,

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use seawall_core::retry::{Failed, Retry, Stop};
+use seawall_core::settings::Limit;
 use seawall_core::{Health, Time};
 
 use crate::engine::{Call, Entry, Flow, Outcome, Stage};
@@ -64,7 +65,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
         outcome: &mut Outcome<P::Response>,
     ) -> Flow {
         let succeeded = outcome.verdict.health == Health::Success;
-        if let Some(budget) = &call.settings().retry.budget.get() {
+        if let Limit::Of(budget) = &call.settings().retry.budget {
             let paid = state.as_ref().is_some_and(|retrying| retrying.retry.paid);
             if paid && (succeeded || outcome.attempts == 0) {
                 call.held.lane.budget().refund(budget);
