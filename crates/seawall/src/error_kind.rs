@@ -95,6 +95,8 @@ impl fmt::Display for ErrorKind {
 /// The limit that ran out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word, since it is written and then copied with its time on every call.
+#[repr(u64)]
 pub enum TimeLimit {
     /// `deadline.total`, or the request's own timeout.
     Total,

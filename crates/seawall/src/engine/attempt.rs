@@ -1,5 +1,7 @@
 //! Sends one attempt of a call, and judges how it ended.
 
+use std::task::Poll;
+
 use seawall_core::latency::had_full_timeout;
 use seawall_core::{Health, Nanos, Time, Verdict};
 
@@ -102,13 +104,15 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     pub(super) fn receive(
         &mut self,
         result: Result<P::Response, BoxError>,
-    ) -> Outcome<P::Response> {
-        let mut outcome = self.judge(result);
-        if !outcome.verdict.is_final_answer() {
-            self.weigh_failure(&mut outcome);
+        slot: &mut Poll<Outcome<P::Response>>,
+    ) {
+        *slot = Poll::Ready(self.judge(result));
+        if let Poll::Ready(outcome) = slot {
+            if !outcome.verdict.is_final_answer() {
+                self.weigh_failure(outcome);
+            }
+            self.count(outcome);
         }
-        self.count(&outcome);
-        outcome
     }
 
     #[inline(always)]

@@ -34,9 +34,6 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     /// Ends the call with what the caller gets.
     #[inline(always)]
     pub(super) fn finish(&mut self, outcome: Outcome<P::Response>) -> Result<P::Output, P::Error> {
-        if let Some(&started) = self.extra(|extras| &extras.started) {
-            self.announce(started, &outcome);
-        }
         let Outcome { result, verdict, .. } = outcome;
         self.saved = None;
         if verdict.spent {
@@ -77,8 +74,16 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         error
     }
 
+    /// Tells observers how the call has ended.
+    #[inline(always)]
+    pub(super) fn announce(&mut self, outcome: &Outcome<P::Response>) {
+        if let Some(&started) = self.extra(|extras| &extras.started) {
+            self.emit_finished(started, outcome);
+        }
+    }
+
     #[cold]
-    fn announce(&mut self, started: Time, outcome: &Outcome<P::Response>) {
+    fn emit_finished(&mut self, started: Time, outcome: &Outcome<P::Response>) {
         let latency = self.now().since(started);
         let failure = (!outcome.verdict.is_final_answer()).then(|| outcome.kind(&self.protocol));
         let (attempts, is_degraded) = (self.report.attempts, self.report.degraded.is_some());

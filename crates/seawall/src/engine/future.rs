@@ -99,18 +99,21 @@ where
         let mut track = this.track;
         track.as_mut().progress().resume();
         loop {
-            let mut polled = track.as_mut().poll(this.service.as_mut(), cx);
+            let mut polled = Poll::Pending;
+            track.as_mut().poll(this.service.as_mut(), &mut polled, cx);
             let may_hedge = polled.is_pending()
                 && track.as_mut().progress().call.extra(|extras| &extras.hedge).is_some();
             if K::HEDGES && (may_hedge || this.race.is_some()) {
-                polled = Race::poll(this.race, track.as_mut(), polled, this.service, cx);
+                Race::poll(this.race, track.as_mut(), &mut polled, this.service, cx);
             }
-            let mut outcome = ready!(polled);
-            if track.as_mut().leave(&mut outcome) == Flow::Out {
+            // The outcome stays where it is until the end, since moving it is not free.
+            let Poll::Ready(outcome) = &mut polled else { return Poll::Pending };
+            if track.as_mut().leave(outcome) == Flow::Out {
                 *this.service = None;
-                return Poll::Ready(track.finish(outcome));
+                track.as_mut().progress().call.announce(outcome);
+                return Poll::Ready(track.finish(ready!(polled)));
             }
-            track.as_mut().go_again(outcome);
+            track.as_mut().go_again(ready!(polled));
         }
     }
 }

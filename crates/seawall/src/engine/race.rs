@@ -27,16 +27,15 @@ pub(super) struct Race<K: Stage<P, Req>, P: Protocol<Req>, Req, F> {
 }
 
 impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Race<K, P, Req, F> {
-    /// Takes what the first attempt has come to, and is ready with the outcome of the two.
+    /// Turns what the first attempt has come to into the outcome of the two.
     #[cold]
     pub(super) fn poll<S>(
         slot: &mut Option<Box<Self>>,
         mut first: Pin<&mut Track<K, P, Req, F>>,
-        polled: Poll<Outcome<P::Response>>,
+        polled: &mut Poll<Outcome<P::Response>>,
         service: &mut Option<S>,
         cx: &mut Context<'_>,
-    ) -> Poll<Outcome<P::Response>>
-    where
+    ) where
         P: Receive<Req, S::Response>,
         S: Service<Req, Future = F, Error: Into<BoxError>>,
         F: Future<Output = Result<S::Response, S::Error>>,
@@ -50,22 +49,19 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Race<K, P, Req, F> {
                 is_spent: false,
             })
         });
-        let outcome = match polled {
+        let outcome = match mem::replace(polled, Poll::Pending) {
             Poll::Ready(outcome) => race.first_ended(first.as_mut(), outcome),
             Poll::Pending => None,
         };
-        let mut outcome = match outcome {
-            Some(outcome) => outcome,
-            None => ready!(race.poll_hedge(first.as_mut(), service, cx)),
-        };
-        if !is_answer(&outcome) {
+        *polled = outcome.map_or_else(|| race.poll_hedge(first.as_mut(), service, cx), Poll::Ready);
+        let Poll::Ready(outcome) = polled else { return };
+        if !is_answer(outcome) {
             let now = first.progress().call.now();
             outcome.verdict.hint =
                 outcome.verdict.hint.max(race.not_before.map(|time| time.since(now)));
             outcome.verdict.spent |= race.is_spent;
         }
         *slot = None;
-        Poll::Ready(outcome)
     }
 
     fn first_ended(
@@ -110,7 +106,9 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Race<K, P, Req, F> {
         }
         let Some(hedge) = &mut self.hedge else { return Poll::Pending };
         hedge.as_mut().progress().resume();
-        let mut outcome = ready!(hedge.as_mut().poll(service.as_mut(), cx));
+        let mut polled = Poll::Pending;
+        hedge.as_mut().poll(service.as_mut(), &mut polled, cx);
+        let mut outcome = ready!(polled);
         end_attempt(hedge.as_mut(), &mut outcome);
         first.as_mut().progress().call.count_hedge(outcome.attempts);
 

@@ -60,14 +60,14 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
         matches!(self.phase, Phase::Awaiting(_) | Phase::Vetting(_))
     }
 
-    /// Takes the call in and waits for the outcome of one attempt.
+    /// Takes the call in and waits for the outcome of one attempt, which it writes in place.
     #[inline(always)]
     pub(super) fn poll<S>(
         self: Pin<&mut Self>,
         mut service: Option<&mut S>,
+        outcome: &mut Poll<Outcome<P::Response>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Outcome<P::Response>>
-    where
+    ) where
         P: Receive<Req, S::Response>,
         S: Service<Req, Future = F, Error: Into<BoxError>>,
         F: Future<Output = Result<S::Response, S::Error>>,
@@ -82,7 +82,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
                     call.take_feedback(feedback);
                     if let Poll::Ready(result) = polled {
                         match Vetting::unless_needless(result.map(P::receive), call) {
-                            ControlFlow::Break(result) => return Poll::Ready(call.receive(result)),
+                            ControlFlow::Break(result) => return call.receive(result, outcome),
                             ControlFlow::Continue(vetting) => {
                                 this.phase.set(Phase::Vetting(vetting));
                                 continue;
@@ -95,7 +95,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
                     (true, feedback.held_back)
                 }
                 PhaseRef::Vetting(vetting) => match vetting.poll(call, cx) {
-                    Poll::Ready(result) => return Poll::Ready(call.receive(result)),
+                    Poll::Ready(result) => return call.receive(result, outcome),
                     Poll::Pending => (true, false),
                 },
                 PhaseRef::Entering(request) => {
@@ -104,21 +104,24 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
                             this.phase.set(Phase::Awaiting(future));
                             continue;
                         }
-                        Poll::Ready(Err(outcome)) => return Poll::Ready(*outcome),
+                        Poll::Ready(Err(early)) => return *outcome = Poll::Ready(*early),
                         Poll::Pending => (false, true),
                     }
                 }
-                PhaseRef::Answered(outcome) => {
-                    return outcome.take().map_or(Poll::Pending, |outcome| Poll::Ready(*outcome));
+                PhaseRef::Answered(early) => {
+                    return *outcome =
+                        early.take().map_or(Poll::Pending, |early| Poll::Ready(*early));
                 }
             };
             progress.call.has_waited = true;
             if progress.call.is_expired() {
-                return Poll::Ready(progress.call.expire(was_sent));
+                return *outcome = Poll::Ready(progress.call.expire(was_sent));
             }
             // When a timer fires, all that is beneath gets one more poll, so that inner layers
             // can end the call with what they know of it.
-            ready!(progress.poll_timer(this.timer, held_back, cx));
+            if progress.poll_timer(this.timer, held_back, cx).is_pending() {
+                return;
+            }
         }
     }
 
