@@ -179,3 +179,43 @@ fn the_limit_is_lifted_when_nobody_has_waited_for_two_deadlines() {
         );
     }
 }
+
+#[test]
+fn a_loose_or_brief_resemblance_to_a_queue_is_no_evidence() {
+    // Latency grows with the crowd, but scatters too widely to be explained by it.
+    let mut rig = Rig::default();
+    assert!(rig.surge(600, |crowd| 400 + crowd + crowd * 7919 % 700).is_none());
+
+    let calls_needed = |scatter: u32| {
+        let mut rig = Rig::default();
+        (1..200).find(|call| {
+            let crowd = 600 + 10 * call;
+            rig.finish(crowd, 0, u64::from(2 * crowd + call % 2 * scatter), true, 0);
+            rig.adaptive.limit().is_some()
+        })
+    };
+    assert_eq!(calls_needed(0), Some(10));
+    assert!((15..40).contains(&calls_needed(200).unwrap()));
+}
+
+#[test]
+fn the_time_that_a_call_needs_allows_for_how_much_latency_varies() {
+    let mut rig = tightened();
+    rig.now += 500;
+    (0..rig.adaptive.limit().unwrap() + 1)
+        .for_each(|call| rig.finish(260, 0, 300 + 200 * u64::from(call % 2), true, 1));
+    assert!((ms(395)..ms(405)).contains(&rig.allowance(0, true).unwrap()));
+}
+
+#[test]
+fn a_timeout_shows_an_overload_and_an_impatient_caller_does_not() {
+    for (latency, allowance) in [(499, 500), (500, 20)] {
+        let mut rig = tightened();
+        rig.adaptive.allowance(
+            Waiter { waited: ms(249), remaining: ms(1), is_critical: false },
+            at(rig.now),
+        );
+        rig.finish(260, 0, latency, false, 1);
+        assert_eq!(rig.allowance(0, false), Some(ms(allowance)));
+    }
+}

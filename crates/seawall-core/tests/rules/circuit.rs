@@ -243,3 +243,34 @@ fn a_slow_probe_fails_and_a_quarantine_ends_only_by_reset() {
     rig.circuit.reset();
     assert!(rig.circuit.is_clean() && rig.circuit.outage().is_none());
 }
+
+#[test]
+fn a_result_from_before_a_change_of_state_is_ignored() {
+    let mut rig = Rig::default();
+    (rig.settings.consecutive_failures, rig.settings.successes, rig.settings.open_for) =
+        (Some(1), 1, Some(ms(10)));
+    let (straggler, first_generation) = (rig.permit().unwrap(), rig.circuit.generation());
+    rig.trip(0);
+    let (failing, late) = (rig.wait_for_probe(), rig.permit().unwrap());
+    assert!(late.is_probe() && rig.circuit.state() == State::HalfOpen);
+    rig.settle(failing, Failure);
+    let fresh = [rig.wait_for_probe(), rig.permit().unwrap()];
+    rig.settle(late, Success);
+    assert_eq!(rig.circuit.state(), State::HalfOpen);
+    fresh.into_iter().for_each(|probe| rig.settle(probe, Success));
+    rig.settle(straggler, Failure);
+    assert_eq!(
+        (rig.circuit.state(), rig.circuit.generation()),
+        (State::Closed, first_generation + 3)
+    );
+}
+
+#[test]
+fn the_usual_failure_rate_outlasts_an_outage() {
+    let mut rig = Rig::default();
+    assert!((0..200).all(|_| rig.call(Failure) && rig.call(Success)));
+    rig.trip(0);
+    rig.now += 1000;
+    assert!(rig.call(Success) && rig.call(Success));
+    assert!(rig.trip(0) > 15);
+}

@@ -60,6 +60,17 @@ fn once_a_tightened_queue_loses_a_waiter_the_newest_go_first_until_it_is_empty()
 }
 
 #[test]
+fn lifting_the_limit_restores_the_order() {
+    let limiter = full();
+    limiter.tighten(Some(1));
+    let (leaving, tickets) =
+        (join(&limiter, Normal).unwrap(), [Normal; 2].map(|priority| join(&limiter, priority)));
+    limiter.leave(leaving);
+    limiter.tighten(None);
+    assert_eq!(serve(&limiter, &tickets).0, [0, 1]);
+}
+
+#[test]
 fn a_tightened_queue_that_is_full_drops_its_oldest() {
     let limiter = full();
     limiter.tighten(Some(1));

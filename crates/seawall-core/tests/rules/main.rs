@@ -8,6 +8,7 @@ mod estimates;
 mod limiter;
 mod pace;
 mod retry;
+mod vocabulary;
 
 use std::time::Duration;
 

@@ -54,7 +54,9 @@ fn a_pause_moves_everyone_and_ends_without_a_burst() {
     let mut pacer = Pacer::new(&settings, at(0));
     pacer.throttled(&settings, at(0), ms(2000), at(10));
     assert_eq!([20, 20].map(|now| start(&mut pacer, &settings, now)), [2010, 2110]);
-    assert_eq!(pacer.rate(&settings, at(20)), Some(10.0));
+    let mut slow = settings;
+    slow.rate = Some(Rate { calls: 30, per: ms(60_000) });
+    assert_eq!(pacer.rate(&slow, at(20)), Some(0.5));
 }
 
 /// A pacer that had `calls` accepted in the 50 ms before time 5000, and was then throttled.
