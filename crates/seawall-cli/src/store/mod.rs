@@ -7,6 +7,7 @@ use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::Subcommand;
+use comfy_table::{Table, presets};
 use seawall::Body;
 use seawall_durable::{Millis, Page, SqlStore};
 use serde::Serialize;
@@ -92,7 +93,7 @@ impl<W: Write> Printer<'_, W> {
         if self.json {
             output::json(&items, self.out)
         } else {
-            output::table(header, items.iter().map(row), self.out)
+            table(header, items.iter().map(row), self.out)
         }
     }
 
@@ -111,7 +112,7 @@ impl<W: Write> Printer<'_, W> {
             }
             other => [name, other.to_string()],
         };
-        output::table(["FIELD", "VALUE"], fields.into_iter().map(row), self.out)
+        table(["FIELD", "VALUE"], fields.into_iter().map(row), self.out)
     }
 
     fn changed(self, id: &str, state: &str) -> Outcome {
@@ -130,4 +131,15 @@ fn date(time: Millis) -> String {
 
 async fn text_of(body: &mut Body) -> Result<String, seawall::Error> {
     Ok(String::from_utf8_lossy(&body.peek(usize::MAX).await?.unwrap_or_default()).into_owned())
+}
+
+fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    out: &mut impl Write,
+) -> Outcome {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| output::escaped(&cell).into_owned())));
+    Ok(writeln!(out, "{}", table.trim_fmt())?)
 }
