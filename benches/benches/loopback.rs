@@ -11,7 +11,7 @@ use futures_util::{FutureExt, stream};
 use http::Request;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use seawall::{Body, Seawall};
+use seawall::{Body, Policy, Seawall};
 use seawall_benches::race::{is_wanted, median, table};
 use seawall_benches::workloads::read_body;
 use seawall_examples::inventory::{Inventory, InventoryClient, InventoryServer, Item, Stock};
@@ -160,6 +160,10 @@ async fn main() {
     let (reqwest, ours) =
         (reqwest::Client::new(), seawall_reqwest::Client::new(wall.dependency("reqwest")).unwrap());
     let (url, same_url) = (plain.clone(), plain.clone());
+    let quiet = Seawall::new(Policy::new().defaults(|all| all.deadline.propagate = false))
+        .unwrap()
+        .dependency("quiet")
+        .http();
     let rows = [
         ("gateway upload, MiB/s", 9, transfer(&bare_proxy, true), transfer(&gateway, true)),
         ("gateway download, MiB/s", 9, transfer(&bare_proxy, false), transfer(&gateway, false)),
@@ -192,6 +196,18 @@ async fn main() {
             61,
             counts!(plain_grpc.clone()),
             counts!(stack("tonic").layer(plain_grpc.clone())),
+        ),
+        (
+            "hyper client, no deadline header",
+            61,
+            gets(hyper_client(), &plain),
+            gets(quiet.layer(hyper_client()), &plain),
+        ),
+        (
+            "tonic client, no deadline header",
+            61,
+            counts!(plain_grpc.clone()),
+            counts!(quiet.layer(plain_grpc.clone())),
         ),
         ("tonic server, calls/s", 61, counts!(plain_grpc), counts!(guarded_grpc)),
     ];

@@ -39,7 +39,6 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
             call.body_cutoff = Some(call.cutoff);
             return Poll::Ready(ControlFlow::Continue(()));
         }
-        *outside = Some(call.cutoff);
         if COVERS == TOTAL {
             call.enrol();
         }
@@ -58,6 +57,7 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
         let patience = configured.max(overridden.unwrap_or_default());
         call.held.patience = call.held.patience.min(patience);
 
+        *outside = Some(call.cutoff);
         let asked = if COVERS == ATTEMPT { Cutoff::NEVER } else { call.heed(request.as_ref()) };
         call.tighten(overridden.unwrap_or(configured), limit);
         // A server's own limit runs to the response head, and only its caller's covers the body.

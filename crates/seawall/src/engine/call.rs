@@ -72,15 +72,7 @@ pub(crate) struct Extras<Res> {
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
     #[inline(always)]
-    pub(crate) fn new(protocol: P, lane: LaneRef, mut intent: Intent) -> Self {
-        let settings = lane.settings();
-        intent.streaming |= settings.streaming;
-        if settings.read_only {
-            intent.safety = Safety::Read;
-        } else if settings.idempotent {
-            intent.safety = intent.safety.max(Safety::Idempotent);
-        }
-
+    pub(crate) fn new(protocol: P, lane: LaneRef, intent: Intent) -> Self {
         let Scope { mut cutoff, patience, now: clock, enclosing, .. } = Scope::current();
         let is_retried = enclosing == Enclosing::Attempting;
         let is_next_layer = is_retried || enclosing == Enclosing::Calling;
@@ -109,9 +101,17 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         }
     }
 
-    /// Checks what the validator could not see, and gives a write its key.
+    /// Applies what the policy declares, checks what the validator could not see, and gives a write its key.
     #[inline(always)]
     pub(super) fn prepare(&mut self, request: &mut Req) -> Result<(), SettingsError> {
+        let (intent, settings) = (&mut self.intent, self.held.lane.settings());
+        intent.streaming |= settings.streaming;
+        if settings.read_only {
+            intent.safety = Safety::Read;
+        } else if settings.idempotent {
+            intent.safety = intent.safety.max(Safety::Idempotent);
+        }
+
         if let Some(defect) = &self.held.lane.effective.defect {
             return Err(defect.clone());
         }

@@ -33,8 +33,11 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
 
     /// Ends the call with what the caller gets.
     #[inline(always)]
-    pub(super) fn finish(&mut self, outcome: Outcome<P::Response>) -> Result<P::Output, P::Error> {
-        let Outcome { result, verdict, .. } = outcome;
+    pub(super) fn finish(
+        &mut self,
+        result: Result<P::Response, Error>,
+        verdict: &Verdict,
+    ) -> Result<P::Output, P::Error> {
         self.saved = None;
         if verdict.spent {
             Scope::report(|feedback| feedback.spent = true);
@@ -45,12 +48,14 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
                     BodyTerms { cutoff: self.body_cutoff, streaming: self.intent.streaming };
                 self.protocol.watch(&mut response, &mut self.held, terms);
                 self.held.end();
-                self.report.retry_after = verdict.hint;
-                Ok(self.protocol.deliver(response, &self.report, &verdict))
+                if verdict.hint.is_some() {
+                    self.report.retry_after = verdict.hint;
+                }
+                Ok(self.protocol.deliver(response, &self.report, verdict))
             }
             Err(error) => {
                 self.held.end();
-                self.protocol.deliver_error(self.complete(error, verdict))
+                self.protocol.deliver_error(self.complete(error, *verdict))
             }
         }
     }

@@ -111,7 +111,10 @@ where
             if track.as_mut().leave(outcome) == Flow::Out {
                 *this.service = None;
                 track.as_mut().progress().call.announce(outcome);
-                return Poll::Ready(track.finish(ready!(polled)));
+                let Poll::Ready(Outcome { result, ref verdict, .. }) = polled else {
+                    return Poll::Pending;
+                };
+                return Poll::Ready(track.finish(result, verdict));
             }
             track.as_mut().go_again(ready!(polled));
         }

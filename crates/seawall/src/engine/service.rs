@@ -39,9 +39,9 @@ where
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let StageLayer { stages, protocol, dependency } = &self.layer;
-        let mut protocol = protocol.clone();
+        let (stages, mut protocol) = (stages.clone(), protocol.clone());
         let (target, intent) = protocol.inspect(&request);
         let call = Call::new(protocol, dependency.lane(target), intent);
-        ResponseFuture::start(stages.clone(), call, request, &mut self.inner)
+        ResponseFuture::start(stages, call, request, &mut self.inner)
     }
 }

@@ -144,11 +144,12 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req, F> Track<K, P, Req, F> {
     #[inline(always)]
     pub(super) fn finish(
         self: Pin<&mut Self>,
-        outcome: Outcome<P::Response>,
+        result: Result<P::Response, Error>,
+        verdict: &Verdict,
     ) -> Result<P::Output, P::Error> {
         let this = self.project();
         this.timer.stop();
-        this.progress.call.finish(outcome)
+        this.progress.call.finish(result, verdict)
     }
 }
 
