@@ -7,7 +7,7 @@ use seawall_core::{Health, Nanos, Time, Verdict};
 
 use super::{Call, Outcome};
 use crate::event::EventKind;
-use crate::protocol::{Protocol, Stamp};
+use crate::protocol::{Protocol, Replay, Stamp};
 use crate::scope::{Enclosing, Feedback, Scope};
 use crate::{BoxError, Error, ErrorKind};
 
@@ -26,6 +26,14 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         };
         remaining != Nanos::ZERO
             && (!(is_deadline_layer || is_stale) || self.protocol.stamp(request, stamp))
+    }
+
+    /// The saved request, to send again. `None` if its body outgrew what can be recorded.
+    pub(crate) fn restore_whole(&self) -> Option<Req>
+    where
+        P: Replay<Req>,
+    {
+        self.saved.as_ref().filter(|saved| P::is_whole(saved)).and_then(P::restore)
     }
 
     /// Hands the request to the inner service through `send`.

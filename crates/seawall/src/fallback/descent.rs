@@ -194,7 +194,7 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
                 call.wake_by(descent.not_before);
                 return Poll::Pending;
             }
-            *request = call.saved.as_ref().filter(|saved| P::is_whole(saved)).and_then(P::restore);
+            *request = call.restore_whole();
         }
         if request.is_none() {
             return Outcome::failed(NotStarted.into_error()).into_answer();

@@ -191,7 +191,7 @@ impl<Res> Retrying<Res> {
         }
 
         // The last attempt may have gone on reading the body, past what can be recorded.
-        *request = call.saved.as_ref().filter(|saved| P::is_whole(saved)).and_then(P::restore);
+        *request = call.restore_whole();
         if request.is_none()
             && let Some(last) = self.last.take()
         {
