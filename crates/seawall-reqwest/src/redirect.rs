@@ -8,9 +8,10 @@ use std::cell::Cell;
 use std::sync::{Arc, Weak};
 
 use reqwest::redirect::Policy;
+use seawall::http::Redirected;
 
 thread_local! {
-    static CONSULTED: Cell<bool> = const { Cell::new(false) };
+    static CONSULTED: Cell<Option<Redirected>> = const { Cell::new(None) };
 }
 
 /// Tells whether a policy made by [`watched`] is still in use.
@@ -28,15 +29,22 @@ pub(crate) fn watched(policy: Policy) -> (Policy, Watch) {
     let policy = Arc::new(policy);
     let watch = Watch(Arc::downgrade(&policy));
     let watched = Policy::custom(move |attempt| {
-        CONSULTED.set(true);
+        let mut redirected = Redirected::default();
+        redirected.kept_request = matches!(attempt.status().as_u16(), 307 | 308);
+        CONSULTED.set(both(CONSULTED.get(), Some(redirected)));
         policy.redirect(attempt)
     });
     (watched, watch)
 }
 
-/// Runs `poll`, and says whether it met a redirect.
-pub(crate) fn observe<T>(poll: impl FnOnce() -> T) -> (T, bool) {
-    let outer = CONSULTED.replace(false);
+/// Two stretches of a request's way as one, which kept the request only if both did.
+pub(crate) fn both(first: Option<Redirected>, then: Option<Redirected>) -> Option<Redirected> {
+    first.into_iter().chain(then).min_by_key(|redirected| redirected.kept_request)
+}
+
+/// Runs `poll`, and says what redirects it met.
+pub(crate) fn observe<T>(poll: impl FnOnce() -> T) -> (T, Option<Redirected>) {
+    let outer = CONSULTED.replace(None);
     let polled = poll();
     (polled, CONSULTED.replace(outer))
 }

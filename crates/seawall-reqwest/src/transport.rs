@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use reqwest::redirect::Policy;
+use seawall::http::Redirected;
 use seawall::{Body, Dependency, Effect, Error, Report, Seawall};
 use tower::Service;
 
@@ -60,8 +61,11 @@ impl Service<Request<Body>> for Transport {
         if !self.is_customised {
             seawall::http::witness(&request);
         }
-        let pending = convert::to_reqwest_request(request).map(|request| self.client.call(request));
-        TransportFuture { pending, may_have_redirected: !self.sees_redirects }
+        let request = convert::to_reqwest_request(request);
+        let asked = request.as_ref().ok().filter(|_| !self.sees_redirects);
+        let unwatched = asked.map(|request| Box::new(request.url().clone()));
+        let pending = request.map(|request| self.client.call(request));
+        TransportFuture { pending, redirected: None, unwatched }
     }
 }
 
@@ -69,7 +73,9 @@ impl Service<Request<Body>> for Transport {
 #[must_use = "futures do nothing unless polled"]
 pub struct TransportFuture {
     pending: Result<Pending, Error>,
-    may_have_redirected: bool,
+    redirected: Option<Redirected>,
+    /// The URL that was asked for, if the user has put in a redirect policy that cannot be watched.
+    unwatched: Option<Box<reqwest::Url>>,
 }
 
 impl Future for TransportFuture {
@@ -78,11 +84,16 @@ impl Future for TransportFuture {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let pending = self.pending.as_mut().map_err(|error| error.clone())?;
         let (polled, redirected) = redirect::observe(|| Pin::new(pending).poll(cx));
-        self.may_have_redirected |= redirected;
+        self.redirected = redirect::both(self.redirected, redirected);
+        let may_have_redirected = self.redirected.is_some() || self.unwatched.is_some();
         let response =
-            ready!(polled).map_err(|error| error::of_attempt(error, self.may_have_redirected))?;
+            ready!(polled).map_err(|error| error::of_attempt(error, may_have_redirected))?;
+        let has_moved = self.unwatched.as_deref().is_some_and(|asked| asked != response.url());
         let mut response = convert::from_reqwest_response(response);
-        if self.may_have_redirected {
+        if let Some(redirected) = self.redirected.or(has_moved.then(Redirected::default)) {
+            response.extensions_mut().insert(redirected);
+        }
+        if may_have_redirected {
             vouch_for_earlier_hops(&mut response);
         }
         Poll::Ready(Ok(response))

@@ -73,7 +73,7 @@ pub use self::event::{Event, EventKind, Observer};
 pub use self::fallback::StaleCache;
 pub use self::fallback::{Fallback, FallbackLayer, Ladder, Reconciled, Rung};
 pub use self::http::body::Body;
-pub use self::options::Options;
+pub use self::options::{Declared, Options};
 pub use self::policy::Policy;
 pub use self::protocol::Custom;
 pub use self::random::seed_jitter;

@@ -32,6 +32,20 @@ pub struct Options {
     pub(crate) intent: Intent,
 }
 
+/// What [`Options`] say of a request.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Declared<'a> {
+    /// The name given to [`Options::operation`].
+    pub operation: Option<&'a str>,
+    /// The key given to [`Options::idempotency_key`].
+    pub idempotency_key: Option<&'a str>,
+    /// The caller given to [`Options::scope`].
+    pub scope: Option<&'a str>,
+    /// It was declared idempotent or read-only.
+    pub is_idempotent: bool,
+}
+
 impl Options {
     /// Options that change nothing.
     pub fn new() -> Self {
@@ -101,6 +115,17 @@ impl Options {
     pub fn scope(mut self, caller: impl fmt::Display) -> Self {
         self.scope = Some(caller.to_string());
         self
+    }
+
+    /// What these options say of the request, for code that stores it to be sent later.
+    #[must_use]
+    pub fn declared(&self) -> Declared<'_> {
+        Declared {
+            operation: self.operation.as_deref(),
+            idempotency_key: self.idempotency_key.as_deref(),
+            scope: self.scope.as_deref(),
+            is_idempotent: self.intent.safety >= Safety::Idempotent,
+        }
     }
 
     pub(crate) fn forget_key(&mut self) {

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use super::status::{
     DEADLINE_EXCEEDED, INTERNAL, PUSHBACK, RESOURCE_EXHAUSTED, STATUS, UNAVAILABLE,
 };
-use crate::{Body, Error, ErrorKind};
+use crate::{Body, Effect, Error, ErrorKind};
 
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
@@ -25,6 +25,7 @@ pub(crate) fn refusal(error: &Error) -> Response<Body> {
     let mut response = Response::new(Body::empty());
     *response.headers_mut() = status_headers(error);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    crate::http::state_effect(response.headers_mut(), error.effect().min(Effect::Unknown));
     response
 }
 

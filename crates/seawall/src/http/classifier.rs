@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
-use seawall_core::Verdict;
+use seawall_core::{Effect, Verdict};
 
 use super::headers::retry;
 use super::status;
@@ -51,7 +51,12 @@ impl Classifier {
     #[inline]
     pub(super) fn response(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
         let by_grpc = if self.grpc { grpc::verdict(headers) } else { None };
-        let verdict = by_grpc.unwrap_or_else(|| status::verdict(status, headers));
+        let mut verdict = by_grpc.unwrap_or_else(|| status::verdict(status, headers));
+        // A ledger refuses a key whose outcome is in doubt with a status that looks like an answer.
+        let may_be_refusal = by_grpc.is_some() || status.is_client_error();
+        if may_be_refusal && super::stated_effect(headers) == Some(Effect::Unknown) {
+            verdict.effect = Effect::Unknown;
+        }
         match self.user.as_ref().and_then(|user| user.response.as_ref()) {
             Some(classify) => {
                 let mut verdict = classify(status, headers, verdict);

@@ -9,9 +9,11 @@ mod client;
 mod handover;
 pub(crate) mod headers;
 mod layers;
+mod problem;
 mod render;
 mod request;
 mod response;
+mod rules;
 mod saved;
 mod server;
 #[cfg(feature = "stale")]
@@ -21,6 +23,8 @@ mod vetting;
 
 pub use self::body::ReplayBody;
 pub use self::client::Http;
+pub use self::problem::{problem, state_effect, stated_effect};
+pub use self::rules::{Redirected, is_grpc, is_harmless_header, verdict};
 pub use self::server::Inbound;
 #[cfg(feature = "stale")]
 pub use self::stale::{Witness, WitnessLayer, witness};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::{HeaderValue, Response, StatusCode};
 use seawall_core::Effect;
 
@@ -44,18 +44,8 @@ pub(super) fn problem(error: Error) -> Response<Body> {
         _ => StatusCode::BAD_GATEWAY,
     };
     let effect = error.effect().min(Effect::Unknown);
-    // Every value is one of our own constants, so none needs escaping.
-    let json = format!(
-        r#"{{"type":"about:blank","title":"{}","status":{},"detail":"{}","effect":"{}"}}"#,
-        status.canonical_reason().unwrap_or_default(),
-        status.as_u16(),
-        error.public_message(),
-        effect.as_str(),
-    );
-    let mut response = Response::new(Body::from(json));
-    *response.status_mut() = status;
+    let mut response = super::problem(status, error.public_message(), effect);
     let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
     headers.extend(error.wait_to_pass_on().map(|wait| (RETRY_AFTER, retry::retry_after(wait))));
     if error.verdict().spent {
         headers.insert(&retry::SHOULD_RETRY, HeaderValue::from_static("false"));

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use http::header::{ACCEPT, CONTENT_TYPE, UPGRADE};
+use http::header::{ACCEPT, UPGRADE};
 use http::{HeaderMap, Method, Request};
 
 use crate::dependency::Target;
@@ -19,8 +19,7 @@ pub(super) fn inspect<B>(request: &Request<B>) -> (Target<'_>, Intent, bool) {
     let mut intent = options.map(|options| options.intent.clone()).unwrap_or_default();
 
     let line = key.operation.is_none().then(|| RequestLine { method: request.method(), path });
-    let is_grpc = request.method() == Method::POST
-        && headers.get(CONTENT_TYPE).is_some_and(|value| grpc::is_content_type(value.as_bytes()));
+    let is_grpc = super::is_grpc(request.method(), headers);
     if is_grpc && key.operation.is_none() {
         key.operation = grpc::method(path).map(Cow::Borrowed);
     }
