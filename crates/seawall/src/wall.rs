@@ -70,7 +70,7 @@ impl Seawall {
         }
         let mut registry = self.0.registry.write();
         let Registry { policy, dependencies } = &mut *registry;
-        let is_declared = policy.dependencies.contains_key(name);
+        let is_declared = policy.declared(name).is_some();
         let has_room = dependencies.len() < policy.dependencies.len() + MAX_UNDECLARED;
         let name = if has_room || is_declared { name } else { OVERFLOW };
         let is_suspect = policy.is_from_file && !is_declared && !dependencies.contains_key(name);
@@ -88,18 +88,23 @@ impl Seawall {
     /// calls in flight finish under the old settings.
     ///
     /// # Errors
-    /// The first setting that cannot be used. The old policy stays in force.
+    /// The first setting that cannot be used, or that has already been read for good: the
+    /// `deadline.connect` of a dependency in use, or the `fallback.stale_bytes` of a cache in use.
+    /// The old policy stays in force.
     pub fn set_policy(&self, policy: Policy) -> Result<(), SettingsError> {
-        policy.resolve().map(|policy| self.enforce(policy))
+        self.enforce(policy.resolve()?)
     }
 
-    pub(crate) fn enforce(&self, policy: Resolved) {
+    pub(crate) fn enforce(&self, policy: Resolved) -> Result<(), SettingsError> {
         let mut registry = self.0.registry.write();
+        for (name, dependency) in &registry.dependencies {
+            policy.check_change_to(name, dependency)?;
+        }
         self.0.server.set_rules(policy.server.clone());
         let mut suspects = Vec::new();
         for (name, dependency) in &registry.dependencies {
             dependency.set_rules(policy.rules_for(name));
-            if policy.is_from_file && !policy.dependencies.contains_key(name) {
+            if policy.is_from_file && policy.declared(name).is_none() {
                 suspects.push(name.clone());
             }
         }
@@ -107,6 +112,7 @@ impl Seawall {
         drop(registry);
         self.emit(EventKind::PolicyLoaded);
         suspects.iter().for_each(|name| self.emit_about(Some(name), EventKind::UnknownDependency));
+        Ok(())
     }
 
     /// Sends every event from now on to `observer`, as well as to `tracing`.

@@ -17,6 +17,12 @@ pub fn example(name: &str) -> Command {
     command
 }
 
+/// Sends a signal, such as `TERM`, to a process that the test started.
+pub async fn signal(process: &Child, name: &str) {
+    let kill = format!("kill -{name} {}", process.id().unwrap());
+    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+}
+
 /// A plain client, with no policy.
 pub fn plain() -> reqwest::Client {
     reqwest::Client::builder()

@@ -63,6 +63,34 @@ fn the_later_and_more_specific_wins_key_by_key() {
 }
 
 #[test]
+fn a_variable_reaches_a_name_that_only_the_code_spells() {
+    let variables = [
+        ("SEAWALL__DEPENDENCIES__USER_DB__RETRY__ATTEMPTS", "5"),
+        ("SEAWALL__DEPENDENCIES__USER_DB__OPERATIONS__SHOP_USERS_GET__RETRY__ATTEMPTS", "6"),
+    ];
+    let attempts = |wall: &Seawall, name| {
+        [None, Some("shop.Users/Get")]
+            .map(|operation| wall.dependency(name).settings(operation).retry.attempts)
+    };
+    let file = b"dependencies.mail_out.retry.attempts = 7";
+    let wall = with_files(&[file], &variables, Seawall::from_files).unwrap();
+    assert_eq!([attempts(&wall, "User-DB"), attempts(&wall, "mail-out")], [[5, 6], [3, 3]]);
+
+    let wall = with_files(&[], &variables, |files| {
+        let base = Policy::new().operation("User-DB", "shop.Users/Get", |get| get.read_only = true);
+        Seawall::from_files(files.over(base))
+    });
+    assert_eq!(attempts(&wall.unwrap(), "User-DB"), [5, 6]);
+}
+
+#[test]
+fn a_server_operation_that_no_request_will_match_gets_a_warning() {
+    let text = b"[server.operations]\nchat = {}\n'/users/{id}' = {}\n'shop.Users/Get' = {}";
+    let warnings = with_files(&[text], &[], |files| files.load()).unwrap().warnings();
+    assert!(warnings.len() == 1 && warnings[0].contains("operations.chat"), "{warnings:?}");
+}
+
+#[test]
 fn a_file_as_people_save_it_loads_like_a_clean_one() {
     let spellings = [
         ("2 s", 2000),
@@ -89,7 +117,7 @@ fn every_kind_of_value_is_read() {
         [dependencies.a]
         retry = { budget = "unlimited", max_body = "64 KiB", backoff.jitter = 0.25 }
         pace.rate = "30/5m"
-        circuit.window = 50
+        circuit = { window = 50, failure_rate = 0.5 }
         bulkhead = { limit = "unlimited", priority = "sheddable" }
         hedge.delay = "unset""#,
     );

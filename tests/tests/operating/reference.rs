@@ -28,6 +28,8 @@ fn the_reference_has_every_key_with_its_default_and_no_other() {
     ["dependency", "operation"]
         .into_iter()
         .for_each(|table| rows("", &schema["definitions"][table], &mut expected));
+    let health_check = &schema["definitions"]["server-operation"]["properties"]["health_check"];
+    rows("health_check", health_check, &mut expected);
     expected.sort();
     expected.dedup();
     let section = MANUAL.split_once("## Every key").unwrap().1;

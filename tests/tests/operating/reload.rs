@@ -81,3 +81,24 @@ fn a_reload_by_call_takes_effect_at_once_or_says_why_not() {
     }
     assert!(Seawall::default().reload().is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_to_a_setting_that_has_been_read_for_good_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let stale = "defaults.fallback.stale_for = '1m'";
+    fs::write(&file, stale).unwrap();
+    let wall = open(file.path());
+    let request = get().with(Options::new().scope("ann"));
+    client(&wall, &upstream([reply(200)])).send(request).await.unwrap();
+
+    for (key, value) in [("deadline.connect", "'9s'"), ("fallback.stale_bytes", "'1 GiB'")] {
+        fs::write(&file, format!("{stale}\ndefaults.retry.attempts = 7\ndefaults.{key} = {value}"))
+            .unwrap();
+        let error = wall.reload().unwrap_err().to_string();
+        assert!(error.contains(key) && error.contains("restart"), "{error}");
+        assert_eq!(attempts(&wall), 3);
+
+        fs::write(&file, format!("{stale}\ndependencies.unused.{key} = {value}")).unwrap();
+        wall.reload().unwrap();
+    }
+}

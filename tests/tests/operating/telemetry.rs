@@ -166,3 +166,67 @@ fn labels_are_bounded() {
             && !metrics.contains("tenant-7")
     );
 }
+
+fn grpc_call(path: &str) -> Request<Body> {
+    request("POST", &format!("http://a.test{path}")).and("content-type", "application/grpc")
+}
+
+#[test]
+fn invented_grpc_methods_keep_no_key_or_label_in_a_server_or_a_proxy() {
+    let metrics = metrics_after(async |wall| {
+        wall.set_policy(Policy::new()).unwrap();
+        let upstream = Upstream::by(|seen| match seen.head.uri.path().split('/').nth(1) {
+            Some("shop.Real") => reply(200).header("grpc-status", "0"),
+            Some("invented.Unimplemented") => reply(200).header("grpc-status", "12").after(10),
+            _ => reply(404).after(10),
+        });
+        let proxy = wall.server().layer(client(wall, &upstream));
+        for batch in 0..600 {
+            let service = ["Unimplemented", "NotFound"][batch % 2];
+            let call = |index| grpc_call(&format!("/invented.{service}/M{batch}x{index}"));
+            join_all((0..20).map(|index| proxy.send(call(index)))).await;
+        }
+        proxy.send(grpc_call("/shop.Real/Get")).await.unwrap();
+
+        let snapshot = wall.snapshot();
+        for side in [&snapshot.server, &snapshot.dependencies[0]] {
+            let names: Vec<_> = side.keys.iter().map(|key| key.operation.as_deref()).collect();
+            assert_eq!(names, [None, Some("shop.Real/Get")]);
+        }
+    });
+    assert!(!metrics.contains("invented"));
+    for side in ["server", "a"] {
+        for (operation, calls) in [("", 12_000), ("shop.Real/Get", 1)] {
+            let labels =
+                format!(r#"dependency="{side}",operation="{operation}",outcome="success""#);
+            assert!(metrics.contains(&format!("calls_total{{{labels}}} {calls}\n")), "{metrics}");
+        }
+    }
+}
+
+#[test]
+fn a_method_that_is_turned_away_before_it_is_looked_up_gets_no_label() {
+    let metrics = metrics_after(async |wall| {
+        let full = Policy::new()
+            .server(|all| (all.bulkhead.limit, all.bulkhead.queue) = (Some(1.into()), 0));
+        wall.set_policy(full).unwrap();
+        let handler = upstream([reply(200).header("grpc-status", "0")]);
+        let server = wall.server().layer(handler.clone());
+        server.send(grpc_call("/shop.Real/Get")).await.unwrap();
+
+        // One of each pair is shed, and the other is refused by authentication.
+        handler.switch_to([reply(200).header("grpc-status", "16").after(10)]);
+        for index in 0..100 {
+            join_all(
+                ["A", "B"]
+                    .map(|name| server.send(grpc_call(&format!("/invented.{name}/M{index}")))),
+            )
+            .await;
+        }
+        // A method that has once been answered stays known.
+        handler.switch_to([reply(200).header("grpc-status", "12")]);
+        server.send(grpc_call("/shop.Real/Get")).await.unwrap();
+        assert_eq!(wall.snapshot().server.keys.len(), 2);
+    });
+    assert!(!metrics.contains("invented") && metrics.contains(r#"Get",outcome="success"} 2"#));
+}

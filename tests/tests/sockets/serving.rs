@@ -5,6 +5,7 @@ use axum::{Router, routing};
 use futures_util::{SinkExt, StreamExt};
 use seawall_tests::loopback::{hyper_client, listen, serve};
 use seawall_tests::prelude::*;
+use tokio::io::AsyncWriteExt;
 
 async fn fetch(url: String) -> (u16, String) {
     let response = hyper_client().get(url.parse().unwrap()).await.unwrap();
@@ -118,4 +119,72 @@ async fn shutdown_ends_a_tonic_server_as_soon_as_it_is_idle() {
         shutdown.closing(),
     );
     assert_eq!(shutdown.drain(server).await.unwrap().cut_off, 0);
+}
+
+/// Serves `app` until `shutdown` has drained, and then gives the number of calls cut off.
+async fn serve_until(
+    shutdown: &seawall::ops::Shutdown,
+    app: Router,
+) -> (std::net::SocketAddr, tokio::task::JoinHandle<usize>) {
+    let ((listener, address), shutdown) = (listen().await, shutdown.clone());
+    let server = axum::serve(listener, app).with_graceful_shutdown(shutdown.closing());
+    (address, tokio::spawn(async move { shutdown.drain(server).await.unwrap().cut_off }))
+}
+
+#[tokio::test]
+async fn shutdown_ends_with_the_real_calls_although_a_request_head_is_half_sent() {
+    let (wall, handler) = (Seawall::default(), upstream([reply(200).after(1500)]));
+    let shutdown = wall.shutdown(ms(3_600_000)).notice(Duration::ZERO);
+    let called = handler.clone();
+    let app = Router::new().fallback(move || called.send(get()).map(|_| "done"));
+    let (address, drained) = serve_until(&shutdown, app.layer(wall.server())).await;
+    let mut half_sent = tokio::net::TcpStream::connect(address).await.unwrap();
+    half_sent.write_all(b"GET / HTTP/1.1\r\nHost: a").await.unwrap();
+    let real = tokio::spawn(fetch(format!("http://{address}/")));
+    while handler.calls() == 0 {
+        wait(5).await;
+    }
+
+    shutdown.begin();
+    assert_eq!(tokio::time::timeout(ms(10_000), drained).await.unwrap().unwrap(), 0);
+    assert_eq!((handler.in_flight(), real.await.unwrap()), (0, (200, "done".into())));
+}
+
+#[tokio::test]
+async fn shutdown_waits_for_a_response_that_its_reader_has_not_yet_taken() {
+    // This is more than the sockets can hold, so most of it waits in the server's buffer.
+    const SIZE: usize = 64 << 20;
+    let wall = Seawall::default();
+    let shutdown = wall.shutdown(ms(3_600_000)).notice(Duration::ZERO);
+    let app = Router::new().fallback(async || vec![b'.'; SIZE]).layer(wall.server());
+    let (address, drained) = serve_until(&shutdown, app).await;
+    let response = hyper_client().get(format!("http://{address}/").parse().unwrap()).await.unwrap();
+
+    shutdown.begin();
+    wait(1500).await;
+    assert!(!drained.is_finished());
+    assert_eq!((text(response).await.len(), drained.await.unwrap()), (SIZE, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_notice_is_part_of_the_grace_period() {
+    // A notice that would leave no time for calls to finish is shortened.
+    for (notice, closes_at) in [(10_000, 10_000), (40_000, 12_500)] {
+        let (wall, handler) = (Seawall::default(), upstream([hang()]));
+        let shutdown = wall.shutdown(ms(25_000)).notice(ms(notice));
+        let _call = wall.server().layer(handler.clone()).call(get());
+        shutdown.begin();
+        shutdown.closing().await;
+        assert_eq!(handler.now(), closes_at);
+        let drained = shutdown.drain(std::future::pending::<std::io::Result<()>>()).await;
+        assert_eq!((drained.unwrap().cut_off, handler.now()), (1, 25_000));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_waits_for_a_server_whose_calls_it_cannot_count() {
+    let (shutdown, clock) = (Seawall::default().shutdown(ms(25_000)), upstream([hang()]));
+    shutdown.begin();
+    shutdown.drain(wait(20_000).map(std::io::Result::Ok)).await.unwrap();
+    assert_eq!(clock.now(), 20_000);
 }

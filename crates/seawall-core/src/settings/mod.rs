@@ -54,6 +54,10 @@ pub struct Settings {
     /// The requests that are this operation, such as `POST /charges/{id}/refunds`. Only an
     /// operation can have one.
     pub route: Option<String>,
+    /// Whether the operation is a health check, which a server never sheds or counts against a
+    /// limit. When it is not set, the usual paths such as `/healthz` are. Only an operation of a
+    /// server can declare this.
+    pub health_check: Option<bool>,
     /// The most keys (origin, operation and partition) whose state is kept for a dependency.
     pub max_keys: u32,
     /// Circuits, bulkheads and pacing report what they would refuse or hold back, and let it pass.
@@ -90,6 +94,7 @@ impl Default for Settings {
             read_only: false,
             idempotent: false,
             route: None,
+            health_check: None,
             max_keys: 10_000,
             observe_only: false,
             critical: false,
@@ -128,6 +133,7 @@ impl Settings {
             ("idempotent", self.idempotent),
             ("fallback.public", self.fallback.public),
             ("route", self.route.is_some()),
+            ("health_check", self.health_check.is_some()),
         ];
         operation_only.into_iter().try_for_each(|(field, is_set)| {
             let allowed = !is_set || level == Level::Operation;

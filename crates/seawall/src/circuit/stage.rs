@@ -24,6 +24,10 @@ impl<P: Protocol<Req>, Req> Stage<P, Req> for CircuitStage {
         _: &mut Option<Req>,
         _: &mut Context<'_>,
     ) -> Entry<P::Response> {
+        // A readiness probe's 503 is no failure, and a refused liveness probe restarts the server.
+        if call.intent.is_health_check {
+            return Poll::Ready(ControlFlow::Continue(()));
+        }
         match call.held.lane.admit() {
             Admission::Granted(permit) => {
                 call.held.permit = Some(permit);

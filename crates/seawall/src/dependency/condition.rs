@@ -8,44 +8,67 @@ use super::lane::Watcher;
 use super::{Dependency, Lane};
 use crate::clock;
 
-/// How long circuits must have been open for a dependency to be down. It is also how long a
-/// failure or a use counts as recent, so a replica that gets no traffic becomes ready again.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a circuit must have been open before it counts against readiness.
+const DOWN_AFTER: Duration = Duration::from_secs(10);
+
+/// How long a failure or a call counts as recent. A replica that is not ready gets no traffic, and
+/// so learns nothing new. It has to become ready again by itself once its knowledge is this old.
+const RECENT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
     Working,
     /// Some circuit is open.
     Impaired,
-    /// Every circuit in use has been open for a while, and has failed lately.
+    /// Every circuit in use has been refusing calls for a while.
     Down,
+}
+
+/// What one key's circuit contributes.
+struct Reading {
+    is_open: bool,
+    /// It has been open for [`DOWN_AFTER`], and there is no reason yet to expect a call to pass.
+    is_refusing: bool,
+    has_failed_recently: bool,
+    is_in_use: bool,
 }
 
 impl Dependency {
     pub(crate) fn condition(&self) -> Condition {
         let now = clock::now();
-        let (mut any_open, mut any_down, mut any_hope) = (false, false, false);
-        for lane in self.0.lanes() {
-            let (outage, is_in_use) = (lane.lasting.circuit.outage(), is_in_use(&lane, now));
-            let is_down = outage.is_some_and(|outage| {
-                now.since(outage.since) >= PATIENCE && now.since(outage.confirmed) < PATIENCE
-            });
-            any_open |= outage.is_some();
-            any_down |= is_down;
-            any_hope |= is_in_use && !is_down;
+        let keys: Vec<_> = self.0.lanes().iter().map(|lane| Reading::of(lane, now)).collect();
+        if !keys.iter().any(|key| key.is_open) {
+            return Condition::Working;
         }
-        match (any_open, any_down && !any_hope) {
-            (_, true) => Condition::Down,
-            (true, _) => Condition::Impaired,
-            _ => Condition::Working,
+        // Keys that are not in use may well work, so they are left out only while there is traffic.
+        let is_refusing_traffic =
+            keys.iter().any(|key| key.is_refusing && (key.is_in_use || key.has_failed_recently));
+        let mut counted = keys.iter().filter(|key| key.is_in_use || !is_refusing_traffic);
+        if counted.all(|key| key.is_refusing) { Condition::Down } else { Condition::Impaired }
+    }
+}
+
+impl Reading {
+    fn of(lane: &Lane, now: Time) -> Self {
+        let outage = lane.lasting.circuit.outage();
+        let failed_within = |span| outage.is_some_and(|outage| now.since(outage.confirmed) < span);
+        // With `open_for`, the circuit refuses for that long with no further failure to show.
+        let refuses_for = lane.settings().circuit.open_for.unwrap_or_default().max(RECENT);
+        Self {
+            is_open: outage.is_some(),
+            is_refusing: outage.is_some_and(|outage| now.since(outage.since) >= DOWN_AFTER)
+                && failed_within(refuses_for),
+            has_failed_recently: failed_within(RECENT),
+            is_in_use: is_in_use(lane, now),
         }
     }
 }
 
+/// Calls only set a flag, which is cheap. It is turned into a time here, whenever a probe looks.
 fn is_in_use(lane: &Lane, now: Time) -> bool {
     let mut last_use = lane.lasting.circuit.last_known_use.lock();
     if lane.was_touched(Watcher::Readiness) {
         *last_use = now;
     }
-    now.since(*last_use) < PATIENCE
+    now.since(*last_use) < RECENT
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use super::Existence;
 use crate::policy::RequestLine;
 
 /// Whose state a request falls under.
@@ -12,6 +13,8 @@ pub struct Target<'r> {
     pub(crate) key: Key<'r>,
     /// Set unless the caller named the operation. A route that matches it replaces the key's.
     pub(crate) line: Option<RequestLine<'r>>,
+    /// How sure it is that the key's operation exists.
+    pub(crate) existence: Existence,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

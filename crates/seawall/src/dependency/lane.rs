@@ -8,6 +8,7 @@ use std::time::Duration;
 use seawall_core::budget::Budget;
 use seawall_core::hedge::Quantile;
 
+use super::existence::SharedExistence;
 use super::host::Host;
 use super::key::OwnedKey;
 use super::shared_circuit::SharedCircuit;
@@ -54,6 +55,7 @@ pub(super) struct Lasting {
     /// Keys that found no room share a lane, and must not open each other's circuit.
     pub(super) has_circuit: bool,
     pub(super) circuit: Arc<SharedCircuit>,
+    pub(super) existence: Arc<SharedExistence>,
     pub(super) common: Arc<Common>,
 }
 
@@ -62,7 +64,8 @@ impl Lane {
         let key = &lasting.key.0;
         let effective = rules.effective(key.operation.as_deref()).clone();
         let (own, shared) = (&effective.settings, &rules.whole.settings);
-        let gates = lasting.host.gates(key.operation.as_deref(), &own.bulkhead, &shared.bulkhead);
+        let operation = key.operation.as_deref().map(|name| rules.declared_name(name));
+        let gates = lasting.host.gates(operation, &own.bulkhead, &shared.bulkhead);
         Self {
             adapts: own.bulkhead.adaptive && shared.bulkhead.adaptive && gates[1].is_some(),
             gates,
@@ -156,7 +159,7 @@ impl Lane {
         self.common().reporter.emit(&Event {
             dependency: dependency.as_deref(),
             origin: origin.as_deref(),
-            operation: operation.as_deref(),
+            operation: operation.as_deref().filter(|_| !self.is_doubted()),
             kind,
         });
     }

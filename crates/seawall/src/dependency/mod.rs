@@ -1,6 +1,7 @@
 //! A named dependency, and the state that it owns.
 
 mod condition;
+mod existence;
 mod governor;
 mod held;
 mod host;
@@ -13,11 +14,12 @@ mod status;
 mod table;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 pub(crate) use self::condition::Condition;
+pub(crate) use self::existence::Existence;
 pub(crate) use self::held::Held;
 pub(crate) use self::host::Quota;
 pub(crate) use self::key::{Key, Names, Origin, Target};
@@ -35,6 +37,7 @@ use crate::policy::Rules;
 pub(crate) struct Common {
     /// No other dependency has had it.
     number: usize,
+    table: Weak<Table>,
     pub(crate) reporter: Reporter,
     pub(crate) lifecycle: Arc<Lifecycle>,
     #[cfg(feature = "stale")]
@@ -57,14 +60,15 @@ impl Dependency {
         lifecycle: Arc<Lifecycle>,
     ) -> Self {
         static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(0);
-        let common = Common {
+        let common = |table: &Weak<Table>| Common {
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
+            table: table.clone(),
             reporter: Reporter::new(observers),
             lifecycle,
             #[cfg(feature = "stale")]
             stale: std::sync::OnceLock::new(),
         };
-        Self(Arc::new(Table::new(name.map(Arc::from), rules, common)))
+        Self(Arc::new_cyclic(|table| Table::new(name.map(Arc::from), rules, common(table))))
     }
 
     /// Its name. That of a layer which stands alone has none.

@@ -31,6 +31,9 @@ pub struct KeyStatus {
     pub retry_tokens: f64,
     /// The calls a second that may start, if they are paced.
     pub pace: Option<f64>,
+    /// It is `false` for a gRPC method that has not yet been answered.
+    #[serde(skip)]
+    pub(crate) is_known_to_exist: bool,
 }
 
 impl KeyStatus {
@@ -50,6 +53,7 @@ impl KeyStatus {
                 .quota
                 .as_ref()
                 .and_then(|quota| quota.lock().rate(&lane.settings().pace, clock::now())),
+            is_known_to_exist: lane.is_known_to_exist(),
         }
     }
 }

@@ -11,11 +11,12 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use seawall_core::Time;
 
+use super::existence::SharedExistence;
 use super::host::Host;
 use super::key::OwnedKey;
 use super::lane::{Lasting, Watcher};
 use super::shared_circuit::SharedCircuit;
-use super::{Common, Key, Lane, LaneRef, Names, Origin, Target};
+use super::{Common, Existence, Key, Lane, LaneRef, Names, Origin, Target};
 use crate::clock;
 use crate::event::EventKind;
 use crate::policy::{RequestLine, Rules};
@@ -76,18 +77,18 @@ impl Table {
     }
 
     #[inline(always)]
-    pub(super) fn lane(&self, Target { key, line }: Target<'_>) -> LaneRef {
+    pub(super) fn lane(&self, Target { key, line, existence }: Target<'_>) -> LaneRef {
         let routed =
             line.filter(|_| self.has_routes.load(Relaxed)).and_then(|line| self.routed(&key, line));
-        routed.unwrap_or_else(|| self.lane_for(&key))
+        routed.unwrap_or_else(|| self.lane_for(&key, existence))
     }
 
     fn routed(&self, key: &Key<'_>, line: RequestLine<'_>) -> Option<LaneRef> {
         let rules = self.rules.load();
-        Some(self.lane_for(&Key {
-            operation: Some(Cow::Borrowed(rules.routes.operation(line)?)),
-            ..key.clone()
-        }))
+        Some(self.lane_for(
+            &Key { operation: Some(Cow::Borrowed(rules.routes.operation(line)?)), ..key.clone() },
+            Existence::Certain,
+        ))
     }
 
     pub(super) fn set_rules(&self, rules: Arc<Rules>) {
@@ -121,26 +122,43 @@ impl Table {
         }
     }
 
+    /// Drops the key of an operation that has turned out not to exist. Calls in flight keep its state.
+    pub(super) fn forget(&self, lane: &Lane) {
+        let key = &lane.lasting.key;
+        // An origin's budget and pace last only while some key uses them, and must not start afresh.
+        self.look_up(&Key { operation: None, ..key.0.clone() }, Existence::Certain);
+
+        let mut upkeep = self.upkeep.lock();
+        let lanes = self.lanes.pin();
+        if let Ok(Some((_, forgotten))) = lanes.remove_if(key, |_, current| current.is_doubted()) {
+            forgotten.retire();
+            // The key was added a moment ago, so the search from the back is short.
+            if let Some(index) = upkeep.ring.iter().rposition(|(other, _)| other == key) {
+                upkeep.ring.remove(index);
+            }
+        }
+    }
+
     fn all_lanes(&self, upkeep: &Upkeep) -> Vec<Arc<Lane>> {
         self.lanes.pin().values().chain(upkeep.overflow.values()).cloned().collect()
     }
 
     #[inline(always)]
-    fn lane_for(&self, key: &Key<'_>) -> LaneRef {
+    fn lane_for(&self, key: &Key<'_>, existence: Existence) -> LaneRef {
         let lane = LaneRef::spare(self.common.number, key)
-            .unwrap_or_else(|| LaneRef::new(self.look_up(key)));
+            .unwrap_or_else(|| LaneRef::new(self.look_up(key, existence)));
         lane.touch();
         lane
     }
 
     #[inline(never)]
-    fn look_up(&self, key: &Key<'_>) -> Arc<Lane> {
+    fn look_up(&self, key: &Key<'_>, existence: Existence) -> Arc<Lane> {
         let known = self.lanes.pin().get(key).cloned();
-        known.unwrap_or_else(|| self.add(key))
+        known.unwrap_or_else(|| self.add(key, existence))
     }
 
     #[cold]
-    fn add(&self, key: &Key<'_>) -> Arc<Lane> {
+    fn add(&self, key: &Key<'_>, existence: Existence) -> Arc<Lane> {
         let mut upkeep = self.upkeep.lock();
         if let Some(lane) = self.lanes.pin().get(key) {
             return lane.clone();
@@ -157,7 +175,7 @@ impl Table {
 
         let key = key.clone().into_owned();
         let host = upkeep.host(key.0.origin.clone(), &rules);
-        let lane = self.new_lane(&upkeep, key.clone(), host, true, &rules);
+        let lane = self.new_lane(&upkeep, key.clone(), host, true, existence, &rules);
         upkeep.ring.push_back((key.clone(), now));
         self.lanes.pin().insert(key, lane.clone());
         lane
@@ -170,7 +188,7 @@ impl Table {
             return lane.clone();
         }
         let host = upkeep.host(None, rules);
-        let lane = self.new_lane(upkeep, key.clone(), host, false, rules);
+        let lane = self.new_lane(upkeep, key.clone(), host, false, Existence::Certain, rules);
         upkeep.overflow.insert(key, lane.clone());
         lane
     }
@@ -181,12 +199,17 @@ impl Table {
         key: OwnedKey,
         host: Arc<Host>,
         has_circuit: bool,
+        existence: Existence,
         rules: &Rules,
     ) -> Arc<Lane> {
         let operation = key.0.operation.as_deref().map(str::to_owned);
         let is_quarantined =
             upkeep.quarantined.contains(&None) || upkeep.quarantined.contains(&operation);
+        let is_declared =
+            operation.as_deref().is_some_and(|name| rules.operations.contains_key(name));
+        let existence = if is_declared { Existence::Certain } else { existence };
         let lasting = Lasting {
+            existence: Arc::new(SharedExistence::new(existence)),
             names: Arc::new(Names::of(self.name.clone(), &key.0)),
             key,
             host,

@@ -106,6 +106,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     pub(super) fn prepare(&mut self, request: &mut Req) -> Result<(), SettingsError> {
         let (intent, settings) = (&mut self.intent, self.held.lane.settings());
         intent.streaming |= settings.streaming;
+        intent.is_health_check = settings.health_check.unwrap_or(intent.is_health_check);
         if settings.read_only {
             intent.safety = Safety::Read;
         } else if settings.idempotent {

@@ -82,6 +82,11 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     /// Tells observers how the call has ended.
     #[inline(always)]
     pub(super) fn announce(&mut self, outcome: &Outcome<P::Response>) {
+        if !self.held.lane.is_known_to_exist() {
+            let answer = outcome.result.as_ref().ok().filter(|_| self.report.degraded.is_none());
+            let exists = answer.and_then(|response| self.protocol.shows_existence(response));
+            self.held.lane.learn_existence(exists, outcome.verdict.health);
+        }
         if let Some(&started) = self.extra(|extras| &extras.started) {
             self.emit_finished(started, outcome);
         }

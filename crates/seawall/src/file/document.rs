@@ -8,8 +8,9 @@ use config::{File, FileFormat, Source as _, ValueKind};
 use serde::Deserialize;
 
 use super::LoadError;
-use super::keys::{Change, DEPENDENCY, KEYS, Key, OPERATION, SERVER, SERVER_OPERATION};
+use super::values::Change;
 use crate::Settings;
+use crate::policy::keys::{DEPENDENCY, KEYS, Key, OPERATION, SERVER, SERVER_OPERATION};
 use crate::settings::Limit;
 
 /// A table, or a value as text.
@@ -24,6 +25,7 @@ enum Node {
     Other(serde::de::IgnoredAny),
 }
 
+/// What a table and its operations are about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     Server,
@@ -49,6 +51,12 @@ pub(super) struct Entry {
 
 /// The entries of every table that is named, in the order that they apply.
 pub(super) type Tables = BTreeMap<Table, Vec<Entry>>;
+
+impl Owner {
+    pub(super) fn dependency(&self) -> Option<&str> {
+        if let Self::Dependency(name) = self { Some(name) } else { None }
+    }
+}
 
 impl Table {
     pub(super) fn whole(owner: Owner) -> Self {
@@ -84,16 +92,8 @@ impl Table {
             |problem: String| LoadError::new(origin, Some(format!("{self}.{name}")), problem);
         let key =
             KEYS.iter().position(|key| key.name == name).ok_or_else(|| error(unknown(name)))?;
-        let tables = KEYS[key].tables;
-        if tables & self.kind() == 0 {
-            let remedy = match self.kind() {
-                SERVER | SERVER_OPERATION if tables & (SERVER | SERVER_OPERATION) == 0 => {
-                    "applies to dependencies only; remove it, or move it to `[defaults]`"
-                }
-                DEPENDENCY | SERVER => "applies to one operation only; move it to that operation",
-                _ => "cannot differ between operations; move it to the table above",
-            };
-            return Err(error(remedy.to_owned()));
+        if let Some(problem) = KEYS[key].misplaced_in(self.kind()) {
+            return Err(error(problem.to_owned()));
         }
         let change = (KEYS[key].parse)(text.trim());
         let change = change.map_err(|problem| error(format!("= {text:?} {problem}")))?;
@@ -209,7 +209,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The validator cannot see that a table restates the total which it inherits.
+    /// Refuses an attempt timeout above the same table's total. The validator misses the case in
+    /// which that total equals the inherited one, since it sees only values and not who set them.
     fn check_timeouts(&self, table: &Table, entries: &[Entry]) -> Result<(), LoadError> {
         let mut own = Settings::default();
         own.deadline.total = Limit::Unlimited;

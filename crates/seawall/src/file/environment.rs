@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::LoadError;
 use super::document::{Owner, Table, Tables};
+use crate::policy::as_in_a_variable;
 
 pub(super) const PREFIX: &str = "SEAWALL__";
 
@@ -22,7 +23,7 @@ pub(super) fn read(variables: &[(String, String)], files: &Tables) -> Result<Tab
                     Owner::Dependency(name) if table.operation.is_none() => Some(name),
                     _ => None,
                 });
-                (Owner::Dependency(spelled(name, names, &origin)?), rest)
+                (Owner::Dependency(real_name(name, names, &origin)?), rest)
             }
             _ => {
                 return Err(LoadError::new(
@@ -36,7 +37,11 @@ pub(super) fn read(variables: &[(String, String)], files: &Tables) -> Result<Tab
             ["operations", name, key @ ..] if owner != Owner::Defaults => {
                 let own = files.keys().filter(|table| table.owner == owner);
                 (
-                    Some(spelled(name, own.filter_map(|table| table.operation.as_ref()), &origin)?),
+                    Some(real_name(
+                        name,
+                        own.filter_map(|table| table.operation.as_ref()),
+                        &origin,
+                    )?),
                     key,
                 )
             }
@@ -50,16 +55,16 @@ pub(super) fn read(variables: &[(String, String)], files: &Tables) -> Result<Tab
     Ok(tables)
 }
 
-/// A variable has only capitals, digits and `_` to spell a name such as `user-db` with.
-fn spelled<'n>(
+/// Finds the known name, such as `user-db`, that a variable spells with only capitals, digits and `_`.
+fn real_name<'n>(
     given: &str,
     known: impl Iterator<Item = &'n String>,
     origin: &str,
 ) -> Result<String, LoadError> {
-    let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let matches: Vec<_> = known.filter(|name| plain(name) == plain(given)).collect();
+    let given = as_in_a_variable(given);
+    let matches: Vec<_> = known.filter(|name| as_in_a_variable(name) == given).collect();
     match matches[..] {
-        [] => Ok(given.to_owned()),
+        [] => Ok(given),
         [name] => Ok(name.clone()),
         _ => Err(LoadError::new(
             origin,

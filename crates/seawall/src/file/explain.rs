@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::LoadedPolicy;
 use super::document::{Owner, Table};
-use super::keys::KEYS;
 use super::load::entries;
 use super::values::Value;
-use crate::Settings;
+use crate::policy::keys::KEYS;
 use crate::settings::Limit;
+use crate::{Settings, grpc};
 
 /// The effective policy of the server, the defaults, a dependency or an operation.
 #[derive(Clone, Debug, Serialize)]
@@ -23,7 +23,7 @@ pub struct Explained {
     pub dependency: Option<String>,
     /// The operation.
     pub operation: Option<String>,
-    /// Who answers for it.
+    /// The team or person responsible for it.
     pub owner: Option<String>,
     /// The most times that one call is sent.
     pub worst_case_calls: u32,
@@ -84,6 +84,27 @@ impl LoadedPolicy {
     /// What is allowed, but is likely a mistake.
     #[must_use]
     pub fn warnings(&self) -> Vec<String> {
+        self.unmatched_operations().chain(self.deadlines_beyond_the_servers()).collect()
+    }
+
+    /// The server's operations that have no route, and are named as no request is by itself.
+    fn unmatched_operations(&self) -> impl Iterator<Item = String> {
+        let is_unmatched = |table: &&Table| {
+            let is_request_name =
+                |name: &str| name.starts_with('/') || grpc::method(&format!("/{name}")).is_some();
+            table.owner == Owner::Server
+                && table.operation.as_deref().is_some_and(|name| !is_request_name(name))
+                && self.settings(table).route.is_none()
+        };
+        self.files.keys().filter(is_unmatched).map(|table| {
+            format!(
+                "`{}` has no `route`, so it applies only to requests that a layer names with `Options`",
+                table.to_string().escape_debug(),
+            )
+        })
+    }
+
+    fn deadlines_beyond_the_servers(&self) -> Vec<String> {
         let served = self.files.keys().filter(|table| table.owner == Owner::Server);
         let Some(Limit::Of(longest)) =
             served.map(|table| self.settings(table).deadline.total).max()
@@ -109,7 +130,7 @@ impl LoadedPolicy {
         self.files.keys().filter(is_too_long).map(warning).collect()
     }
 
-    fn settings(&self, table: &Table) -> &Settings {
+    pub(super) fn settings(&self, table: &Table) -> &Settings {
         let rules = match &table.owner {
             Owner::Server => &self.resolved.server,
             Owner::Defaults => &self.resolved.defaults,
@@ -124,7 +145,7 @@ impl LoadedPolicy {
 fn explained(table: &Table, settings: &Settings, values: Vec<Arc<ExplainedValue>>) -> Explained {
     let (retry, deadline) = (&settings.retry, &settings.deadline);
     let attempts = if table.owner == Owner::Server { 1 } else { retry.attempts };
-    // A hint may be up to a fifth longer once it has been spread.
+    // Jitter may add up to a fifth to the wait that a dependency asks for.
     let wait = retry.backoff.max.max(retry.max_hint.saturating_add(retry.max_hint / 5));
     let sent =
         deadline.attempt.or_max().saturating_mul(attempts + u32::from(settings.hedge.enabled));
@@ -137,11 +158,7 @@ fn explained(table: &Table, settings: &Settings, values: Vec<Arc<ExplainedValue>
     let longest = longest.min(deadline.total.or_max());
     Explained {
         table: table.to_string(),
-        dependency: if let Owner::Dependency(name) = &table.owner {
-            Some(name.clone())
-        } else {
-            None
-        },
+        dependency: table.owner.dependency().map(str::to_owned),
         operation: table.operation.clone(),
         owner: settings.owner.clone(),
         worst_case_calls: attempts + u32::from(settings.hedge.enabled),

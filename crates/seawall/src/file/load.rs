@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, iter};
 
 use super::document::{self, Entry, Owner, Table, Tables};
-use super::keys::KEYS;
 use super::{LoadError, environment};
 use crate::policy::Resolved;
+use crate::policy::keys::KEYS;
 use crate::{Policy, SettingsError};
 
 /// The longest file that is read.
@@ -76,15 +76,23 @@ impl PolicyFiles {
         let mut files = Tables::from(
             [Owner::Defaults, Owner::Server].map(|owner| (Table::whole(owner), Vec::new())),
         );
+        // Variables must find the tables that the code declares as they find those of the files.
+        for (dependency, operation) in self.base.tables() {
+            let owner = dependency.map_or(Owner::Server, |name| Owner::Dependency(name.to_owned()));
+            files.entry(Table { owner, operation: operation.map(str::to_owned) }).or_default();
+        }
         for (path, text) in self.paths.iter().zip(texts) {
             document::read(text, path.display().to_string().into(), &mut files)?;
         }
         let overrides = environment::read(&self.variables, &files)?;
+        let mut policy = self.base.clone();
         for table in overrides.keys() {
-            files.entry(table.clone()).or_default();
+            if !files.contains_key(table) {
+                files.insert(table.clone(), Vec::new());
+                policy.name_loosely(table.owner.dependency(), table.operation.as_deref());
+            }
         }
 
-        let mut policy = self.base.clone();
         for table in files.keys() {
             let changes: Vec<_> =
                 entries(table, &files, &overrides).map(|(_, entry)| entry.change.clone()).collect();
@@ -104,12 +112,14 @@ impl PolicyFiles {
             };
         }
         let resolved = policy.resolve().map_err(|error| locate(&error, &files, &overrides))?;
-        Ok(LoadedPolicy {
+        let loaded = LoadedPolicy {
             policy,
             resolved: Resolved { is_from_file: !texts.is_empty(), ..resolved },
             files,
             overrides,
-        })
+        };
+        loaded.refuse_idle_keys()?;
+        Ok(loaded)
     }
 }
 
@@ -134,14 +144,16 @@ pub(super) fn entries<'t>(
     let lineage = iter::successors((!overrides.is_empty()).then(|| table.clone()), Table::parent);
     let mut sources: Vec<_> = lineage.filter_map(|table| overrides.get_key_value(&table)).collect();
     sources.extend(files.get_key_value(table));
+    let kind = table.kind();
     sources
         .into_iter()
         .rev()
         .flat_map(|(table, entries)| entries.iter().map(move |entry| (table, entry)))
+        .filter(move |(_, entry)| KEYS[entry.key].tables & kind != 0)
 }
 
-/// Finds who set the field that the validator refused, or else one beside it.
-fn locate(error: &SettingsError, files: &Tables, overrides: &Tables) -> LoadError {
+/// Names the file or variable that set the refused field, or else another field of the same group.
+pub(super) fn locate(error: &SettingsError, files: &Tables, overrides: &Tables) -> LoadError {
     let mut suspects = files.keys().filter_map(|table| {
         let name = error.field().strip_prefix(&format!("{table}."))?;
         let group = name.split('.').next();

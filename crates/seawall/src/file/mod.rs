@@ -13,12 +13,12 @@ mod document;
 mod environment;
 mod error;
 mod explain;
-mod keys;
+mod idle_keys;
 mod load;
 mod reload;
 #[cfg(feature = "schema")]
 mod schema;
-mod values;
+pub(crate) mod values;
 
 pub use self::error::LoadError;
 pub use self::explain::{Explained, ExplainedValue};

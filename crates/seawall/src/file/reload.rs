@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::load::locate;
 use super::{LoadError, PolicyFiles};
 use crate::event::EventKind;
 use crate::{Seawall, clock};
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// How long contents must stay the same to be believed. Half a TOML file is often valid.
+/// How long the contents must stay the same before they are loaded. A file that is still being
+/// written is often valid TOML, and would put half a policy into force.
 const SETTLE: Duration = Duration::from_secs(1);
 
 type Contents = Result<Vec<String>, LoadError>;
@@ -47,8 +49,8 @@ impl Seawall {
     /// Reads its files again now. Circuits, slots and budgets are kept. It blocks while it reads.
     ///
     /// # Errors
-    /// As for [`from_files`](Self::from_files), or if it was not made from files. The last good
-    /// policy stays in force.
+    /// As for [`from_files`](Self::from_files), or if it was not made from files, or if a setting
+    /// has changed that only a restart can apply. The last good policy stays in force.
     pub fn reload(&self) -> Result<(), LoadError> {
         let origin = self
             .origin()
@@ -75,7 +77,7 @@ impl Seawall {
                         .filter(|(before, _)| *before == contents)
                         .map_or(now, |(_, since)| since);
                     if now.since(since) >= SETTLE && *origin.handled.lock() != contents {
-                        // The event says what is wrong.
+                        // `apply` has already reported any error as an event.
                         let _ = wall.apply(origin, contents.clone());
                     }
                     Some((contents, since))
@@ -89,7 +91,10 @@ impl Seawall {
         let loaded =
             contents.as_ref().map_err(Clone::clone).and_then(|texts| origin.files.parse(texts));
         *origin.handled.lock() = contents;
-        let applied = loaded.map(|loaded| self.enforce(loaded.resolved));
+        let applied = loaded.and_then(|loaded| {
+            let enforced = self.enforce(loaded.resolved);
+            enforced.map_err(|error| locate(&error, &loaded.files, &loaded.overrides))
+        });
         applied.inspect_err(|error| {
             self.emit(EventKind::PolicyRejected { problem: &error.to_string() })
         })

@@ -1,13 +1,19 @@
 //! How each type of setting is written.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_core::settings::{BudgetSettings, HeaderFormat, Jitter, Limit, Priority, Rate, Window};
 
+use crate::Settings;
+
+/// Sets one key to the value that a source gave it.
+pub(crate) type Change = Arc<dyn Fn(&mut Settings) + Send + Sync>;
+
 /// One way to write a value, for the schema.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "schema"), expect(dead_code))]
-pub(super) enum Form {
+pub(crate) enum Form {
     Type(&'static str),
     Word(&'static str),
     Pattern(&'static str),
@@ -16,11 +22,22 @@ pub(super) enum Form {
 const DURATION: Form = Form::Pattern(r"^\s*([0-9]+(\.[0-9]+)?\s*[a-zµ]+\s*)+$");
 
 /// A type of setting. Values come as text, so that files and the environment are read alike.
-pub(super) trait Value: Sized + Clone + Send + Sync + 'static {
-    /// The error says what is expected, continuing from the key's name.
+pub(crate) trait Value: Sized + Clone + Send + Sync + 'static {
+    /// The error says what is expected, as the rest of a sentence that begins with the key's name.
     fn parse(text: &str) -> Result<Self, String>;
     fn show(&self) -> String;
     fn forms() -> Vec<Form>;
+}
+
+/// Parses `text`, and returns the change that hands its value to `set`.
+pub(crate) fn change<T: Value>(text: &str, set: fn(&mut Settings, T)) -> Result<Change, String> {
+    let value = T::parse(text)?;
+    Ok(Arc::new(move |settings| set(settings, value.clone())))
+}
+
+/// The forms of a field's type. The getter is never called, and is there only to name that type.
+pub(crate) fn forms_of<T: Value>(_getter: fn(&Settings) -> T) -> Vec<Form> {
+    T::forms()
 }
 
 fn is_word(text: &str, word: &str) -> bool {

@@ -7,7 +7,7 @@ pub(crate) mod timeout;
 use http::{HeaderMap, HeaderName};
 
 pub(crate) use self::refusal::{forbid_retry, refusal, status_headers, with_status};
-pub(crate) use self::status::{status_code, verdict};
+pub(crate) use self::status::{method_exists, status_code, verdict};
 
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
 

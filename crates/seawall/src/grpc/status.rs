@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Response};
 use seawall_core::{Health, Verdict};
 
 use super::timeout::digits;
@@ -13,8 +13,10 @@ pub(super) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pus
 const CANCELLED: u8 = 1;
 const UNKNOWN: u8 = 2;
 pub(super) const DEADLINE_EXCEEDED: u8 = 4;
+const PERMISSION_DENIED: u8 = 7;
 pub(super) const RESOURCE_EXHAUSTED: u8 = 8;
 const ABORTED: u8 = 10;
+const UNIMPLEMENTED: u8 = 12;
 pub(super) const INTERNAL: u8 = 13;
 pub(super) const UNAVAILABLE: u8 = 14;
 const DATA_LOSS: u8 = 15;
@@ -24,6 +26,16 @@ const UNAUTHENTICATED: u8 = 16;
 pub(crate) fn status_code(headers: &HeaderMap) -> Option<u8> {
     let code = digits(headers.get(&STATUS)?.as_bytes()).and_then(|code| u8::try_from(code).ok());
     Some(code.filter(|&code| code <= UNAUTHENTICATED).unwrap_or(UNKNOWN))
+}
+
+/// Whether the method that was called exists, if the head of its response shows that.
+pub(crate) fn method_exists<B>(response: &Response<B>) -> Option<bool> {
+    match (status_code(response.headers()), response.status().as_u16()) {
+        (Some(UNIMPLEMENTED), _) | (None, 404 | 405 | 415 | 501) => Some(false),
+        // Authentication usually comes before the method is looked up.
+        (Some(UNAUTHENTICATED | PERMISSION_DENIED), _) => None,
+        (_, status) => (status == 200).then_some(true),
+    }
 }
 
 /// `None` if there is no status yet.

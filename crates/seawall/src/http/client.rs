@@ -151,6 +151,10 @@ impl<B> Protocol<Request<B>> for Http {
         response::failure_kind(response)
     }
 
+    fn shows_existence(&self, response: &Response<Body>) -> Option<bool> {
+        grpc::method_exists(response)
+    }
+
     #[inline]
     fn report<'r>(&self, response: &'r Response<Body>) -> Option<&'r Report> {
         response.extensions().get()

@@ -8,6 +8,7 @@ mod classifier;
 mod client;
 mod handover;
 pub(crate) mod headers;
+mod health_check;
 mod layers;
 mod problem;
 mod render;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::header::{ACCEPT, UPGRADE};
 use http::{HeaderMap, Method, Request};
 
-use crate::dependency::Target;
+use crate::dependency::{Existence, Target};
 use crate::policy::RequestLine;
 use crate::protocol::{Intent, Safety};
 use crate::{Options, grpc};
@@ -20,12 +20,17 @@ pub(super) fn inspect<B>(request: &Request<B>) -> (Target<'_>, Intent, bool) {
 
     let line = key.operation.is_none().then(|| RequestLine { method: request.method(), path });
     let is_grpc = super::is_grpc(request.method(), headers);
-    if is_grpc && key.operation.is_none() {
-        key.operation = grpc::method(path).map(Cow::Borrowed);
+    let mut existence = Existence::Certain;
+    if is_grpc
+        && key.operation.is_none()
+        && let Some(method) = grpc::method(path)
+    {
+        key.operation = Some(Cow::Borrowed(method));
+        existence = Existence::Assumed;
     }
     intent.safety = intent.safety.max(safety(request.method()));
     intent.streaming |= headers.contains_key(UPGRADE) || accepts_events(headers);
-    (Target { key, line }, intent, is_grpc)
+    (Target { key, line, existence }, intent, is_grpc)
 }
 
 /// RFC 9110, section 9.2.

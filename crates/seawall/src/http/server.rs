@@ -12,8 +12,8 @@ use super::body::Role;
 use super::classifier::Classifier;
 use super::headers::{deadline, retry};
 use super::saved::SavedRequest;
-use super::{render, request, response};
-use crate::dependency::{Held, Target};
+use super::{health_check, render, request, response};
+use crate::dependency::{Existence, Held, Target};
 use crate::policy::Effective;
 use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Sealed};
 use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, grpc};
@@ -138,9 +138,13 @@ impl<B> Protocol<Request<B>> for Inbound {
         self.classifier.grpc = is_grpc;
         self.is_write = !request.method().is_idempotent();
         intent.inbound = true;
-        intent.is_health_check = is_health_check(request.uri().path());
-        target.key.operation =
-            target.key.operation.or_else(|| matched_path(request).map(Into::into));
+        let route = matched_path(request);
+        intent.is_health_check =
+            health_check::is_conventional(request.method(), request.uri().path(), route);
+        target.key.operation = target.key.operation.or_else(|| route.map(Into::into));
+        if target.existence == Existence::Assumed {
+            target.existence = Existence::Doubted;
+        }
         (target, intent)
     }
 
@@ -164,6 +168,10 @@ impl<B> Protocol<Request<B>> for Inbound {
 
     fn failure_kind(&self, response: &Response<Body>) -> ErrorKind {
         render::error_behind(response).map_or_else(|| response::failure_kind(response), Error::kind)
+    }
+
+    fn shows_existence(&self, response: &Response<Body>) -> Option<bool> {
+        grpc::method_exists(response).filter(|_| render::error_behind(response).is_none())
     }
 
     #[inline]
@@ -218,11 +226,6 @@ impl fmt::Debug for Inbound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Inbound").field("classifier", &self.classifier).finish_non_exhaustive()
     }
-}
-
-#[inline]
-fn is_health_check(path: &str) -> bool {
-    matches!(path, "/livez" | "/readyz") || path.starts_with("/grpc.health.v1.Health/")
 }
 
 #[cfg(feature = "axum")]

@@ -12,7 +12,7 @@ use crate::{CircuitState, ErrorKind, Event, EventKind, Observer, Seawall};
 
 /// The most pairs of a dependency and an operation that get labels of their own.
 const MAX_SERIES: usize = 2_000;
-/// The most for one dependency. Callers choose the names of gRPC methods, and must not use up all.
+/// The most for one dependency, so that one with many operations leaves labels for the others.
 const MAX_OPERATIONS: usize = 500;
 const OTHER: &str = "other";
 
@@ -58,7 +58,7 @@ impl Seawall {
                 _ => metrics::describe_gauge!(name, about),
             }
         }
-        // An increase shows only in a series that already exists.
+        // Prometheus sees an increase only in a series that already exists, so these start at zero.
         for outcome in ["success", "rejected"] {
             counter!("seawall_policy_loads_total", "outcome" => outcome).increment(0);
         }
@@ -128,8 +128,10 @@ impl Recorder {
         let mut add = |name, labels, value| *gauges.entry((name, labels)).or_default() += value;
         let mut bulkheads = HashMap::new();
         for key in &dependency.keys {
-            let series =
-                self.series(&dependency.name, key.operation.as_deref().unwrap_or_default());
+            // A label lasts for ever, so a gRPC method gets none here before it is known to exist.
+            let is_named = key.is_known_to_exist || key.circuit != CircuitState::Closed;
+            let operation = key.operation.as_deref().filter(|_| is_named);
+            let series = self.series(&dependency.name, operation.unwrap_or_default());
             for state in [
                 CircuitState::Closed,
                 CircuitState::Open,

@@ -1,23 +1,21 @@
 //! Whether a service should be sent traffic.
 
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
-use seawall_core::Time;
+use futures_util::future::join_all;
 use serde::Serialize;
-use tokio::sync::Mutex;
 
+use super::check::Check;
+use crate::Seawall;
 use crate::dependency::Condition;
-use crate::{Seawall, clock, deadline};
-
-/// How long the result of a check is reused, so that probes cannot overload what they check.
-const CACHED_FOR: Duration = Duration::from_secs(1);
 
 /// Answers readiness probes from the circuits, from shutdown and from checks of your own.
+///
+/// Each check runs in the background, a second after its last run ended, for as long as a clone of
+/// this is kept. A probe reads the latest results, so a check that hangs cannot delay it.
 ///
 /// ```
 /// # async fn ping() -> std::io::Result<()> { Ok(()) }
@@ -31,17 +29,14 @@ const CACHED_FOR: Duration = Duration::from_secs(1);
 #[must_use]
 pub struct Probes {
     wall: Seawall,
-    checks: Vec<Arc<Check>>,
+    checks: Vec<Arc<NamedCheck>>,
 }
 
-struct Check {
+struct NamedCheck {
     name: String,
-    /// What its failure makes of the service.
+    /// How the service stands while the check fails.
     severity: Standing,
-    timeout: Duration,
-    run: Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>,
-    /// Its problem, if it had one, and until when that stands. Locked while it runs.
-    latest: Mutex<Option<(Option<&'static str>, Time)>>,
+    check: Check,
 }
 
 /// How a service, or a part of it, is doing. Worse compares as greater.
@@ -62,7 +57,7 @@ pub enum Standing {
 pub struct Readiness {
     /// The worst of the findings.
     pub status: Standing,
-    /// All that is wrong.
+    /// Everything that is wrong.
     pub findings: Vec<Finding>,
 }
 
@@ -72,7 +67,7 @@ pub struct Readiness {
 pub struct Finding {
     /// The dependency or the check.
     pub name: String,
-    /// What it makes of the service.
+    /// How the service stands because of it.
     pub status: Standing,
     /// What is wrong with it.
     pub problem: &'static str,
@@ -104,7 +99,7 @@ impl Probes {
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        self.with(name, Standing::Degraded, timeout, check)
+        self.with_check(name, Standing::Degraded, timeout, check)
     }
 
     /// Adds a check whose failure makes the service not ready.
@@ -117,29 +112,32 @@ impl Probes {
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        self.with(name, Standing::NotReady, timeout, check)
+        self.with_check(name, Standing::NotReady, timeout, check)
     }
 
-    /// Runs the checks together, unless they ran within the last second, and looks at the circuits.
+    /// Looks at the circuits and at the latest result of each check.
+    ///
+    /// It answers at once, except in a check's first 100 ms, when it waits for the first result. A
+    /// check that has had no result by then counts as failed.
     pub async fn readiness(&self) -> Readiness {
         let checked = join_all(self.checks.iter().map(|check| check.finding())).await;
         let mut findings: Vec<_> = checked.into_iter().flatten().collect();
-        let mut note = |name: &str, status, problem| {
+        let mut add = |name: &str, status, problem| {
             findings.push(Finding { name: name.to_owned(), status, problem })
         };
         for dependency in self.wall.dependencies() {
             let (name, settings) =
                 (dependency.name().unwrap_or_default(), dependency.settings(None));
-            let counts = settings.critical && !settings.observe_only;
-            let severity = if counts { Standing::NotReady } else { Standing::Degraded };
+            let is_critical = settings.critical && !settings.observe_only;
+            let severity = if is_critical { Standing::NotReady } else { Standing::Degraded };
             match dependency.condition() {
                 Condition::Working => {}
-                Condition::Impaired => note(name, Standing::Degraded, "a circuit is open"),
-                Condition::Down => note(name, severity, "every circuit in use is open"),
+                Condition::Impaired => add(name, Standing::Degraded, "a circuit is open"),
+                Condition::Down => add(name, severity, "every circuit in use is open"),
             }
         }
         if self.is_shutting_down() {
-            note("server", Standing::NotReady, "shutting down");
+            add("server", Standing::NotReady, "shutting down");
         }
         let status = findings.iter().map(|finding| finding.status).max().unwrap_or(Standing::Ready);
         Readiness { status, findings }
@@ -151,7 +149,7 @@ impl Probes {
         self.wall.lifecycle().is_ending()
     }
 
-    fn with<F, E>(
+    fn with_check<F, E>(
         mut self,
         name: &str,
         severity: Standing,
@@ -161,33 +159,17 @@ impl Probes {
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        let run = Box::new(move || check().map(|result| result.is_ok()).boxed());
-        self.checks.push(Arc::new(Check {
-            name: name.to_owned(),
-            severity,
-            timeout,
-            run,
-            latest: Mutex::default(),
-        }));
+        let run = Arc::new(move || check().map(|result| result.is_ok()).boxed());
+        let check = Check::new(run, timeout);
+        self.checks.push(Arc::new(NamedCheck { name: name.to_owned(), severity, check }));
         self
     }
 }
 
-impl Check {
+impl NamedCheck {
     async fn finding(&self) -> Option<Finding> {
-        let mut latest = self.latest.lock().await;
-        if latest.is_none_or(|(_, until)| clock::now() >= until) {
-            // The result is shared, so one impatient prober's deadline must not decide it.
-            let run =
-                AssertUnwindSafe(deadline::detach(async { (self.run)().await })).catch_unwind();
-            let problem = match tokio::time::timeout(self.timeout, run).await {
-                Ok(Ok(true)) => None,
-                Ok(_) => Some("the check failed"),
-                Err(_) => Some("the check timed out"),
-            };
-            *latest = Some((problem, clock::now() + CACHED_FOR));
-        }
-        Some(Finding { problem: (*latest)?.0?, name: self.name.clone(), status: self.severity })
+        let problem = self.check.problem().await?;
+        Some(Finding { name: self.name.clone(), status: self.severity, problem })
     }
 }
 

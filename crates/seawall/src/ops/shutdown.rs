@@ -1,61 +1,33 @@
 //! Stops a service without losing the calls that it has accepted.
 
-use std::future::IntoFuture;
+use std::future::{IntoFuture, pending};
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+#[cfg(unix)]
+use tokio::signal::unix::{SignalKind, signal};
+#[cfg(windows)]
+use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
+use tokio::time::{sleep, sleep_until};
 
+use super::InFlight;
+use super::lifecycle::Schedule;
 use crate::event::EventKind;
 use crate::{Seawall, clock};
 
-/// Whether a service is shutting down, and how many calls it is serving.
-#[derive(Debug, Default)]
-pub(crate) struct Lifecycle {
-    /// Calls are counted only once someone may ask.
-    is_counting: AtomicBool,
-    in_flight: AtomicUsize,
-    /// When the servers stop accepting.
-    closes_at: watch::Sender<Option<Instant>>,
-}
+/// How long a server that has no call left is given to close its connections. One that is still
+/// open after this has not sent a whole request, and hyper would wait for it without end.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
 
-/// Counts one piece of work for as long as it is held.
-#[derive(Debug)]
-#[must_use]
-pub struct InFlight(Arc<Lifecycle>);
-
-impl Lifecycle {
-    pub(crate) fn is_ending(&self) -> bool {
-        self.closes_at.borrow().is_some()
-    }
-
-    #[inline]
-    pub(crate) fn count_call(self: &Arc<Self>) -> Option<InFlight> {
-        self.is_counting.load(Relaxed).then(|| InFlight::new(self))
-    }
-}
-
-impl InFlight {
-    fn new(lifecycle: &Arc<Lifecycle>) -> Self {
-        lifecycle.in_flight.fetch_add(1, Relaxed);
-        Self(lifecycle.clone())
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.in_flight.fetch_sub(1, Relaxed);
-    }
-}
+/// The exit status by which shells report a process that Ctrl-C ended.
+const INTERRUPTED: i32 = 130;
 
 /// A graceful shutdown, for axum's or tonic's own to follow.
 ///
-/// Once it begins, readiness fails. After a notice, in which load balancers can look away, the
-/// servers stop accepting. Calls in flight and their bodies then have a grace period to finish.
+/// Once it begins, readiness fails. After a notice, in which load balancers stop sending traffic,
+/// the servers stop accepting. Calls in flight and their bodies have until the end of the grace
+/// period to finish.
 ///
 /// ```no_run
 /// # async fn serve(listener: tokio::net::TcpListener, app: axum::Router) -> std::io::Result<()> {
@@ -77,40 +49,59 @@ pub struct Shutdown {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Drained {
-    /// The calls and response bodies that were still going when the grace period ran out.
+    /// The calls and response bodies that were still going when the grace period ran out, or when
+    /// a second Ctrl-C ended it.
     pub cut_off: usize,
 }
 
 impl Seawall {
-    /// Prepares a shutdown that gives calls in flight `grace` to finish. Make it before serving,
+    /// Prepares a shutdown that takes at most `grace`, its notice included. Make it before serving,
     /// since the server stack counts calls from here on.
     pub fn shutdown(&self, grace: Duration) -> Shutdown {
         self.lifecycle().is_counting.store(true, Relaxed);
-        Shutdown { wall: self.clone(), notice: Duration::from_secs(1), grace }
+        Shutdown { wall: self.clone(), notice: Duration::from_secs(1).min(grace / 2), grace }
     }
 }
 
 impl Shutdown {
     /// Sets how long the servers go on accepting after readiness has failed. The default is 1 s.
+    ///
+    /// It is part of the grace period. A notice that would take up all of that is cut to half of
+    /// it, with a warning.
     pub fn notice(self, notice: Duration) -> Self {
-        Self { notice, ..self }
+        if notice < self.grace || notice.is_zero() {
+            return Self { notice, ..self };
+        }
+        tracing::warn!(
+            ?notice,
+            grace = ?self.grace,
+            "the shutdown's notice is part of its grace period, and is cut to half of that; lengthen the grace period",
+        );
+        Self { notice: self.grace / 2, ..self }
     }
 
     /// Begins on SIGTERM, and with no notice on Ctrl-C. Call it inside a tokio runtime.
     ///
+    /// A Ctrl-C during the shutdown makes [`drain`](Self::drain) return at once. If nothing is
+    /// draining, it ends the process, as it would with no handler.
+    ///
     /// # Errors
-    /// If the signal handler cannot be installed.
+    /// If the signal handlers cannot be installed.
     pub fn on_signals(self) -> io::Result<Self> {
         #[cfg(unix)]
-        let mut terminate =
-            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         #[cfg(windows)]
-        let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+        let (mut terminate, mut interrupt) = (ctrl_shutdown()?, ctrl_c()?);
         let shutdown = self.clone();
         tokio::spawn(async move {
-            tokio::select! {
-                _ = terminate.recv() => shutdown.begin(),
-                Ok(()) = tokio::signal::ctrl_c() => shutdown.notice(Duration::ZERO).begin(),
+            loop {
+                // A repeated SIGTERM is not impatience: supervisors often pass on their own as well.
+                tokio::select! {
+                    Some(()) = terminate.recv() => shutdown.begin(),
+                    Some(()) = interrupt.recv() => shutdown.interrupt(),
+                    else => break,
+                }
             }
         });
         Ok(self)
@@ -118,27 +109,32 @@ impl Shutdown {
 
     /// Begins it. Beginning again changes nothing.
     pub fn begin(&self) {
-        let closes_at = clock::instant(clock::now() + self.notice);
-        self.wall.lifecycle().closes_at.send_modify(|time| *time = time.or(Some(closes_at)));
+        let (lifecycle, began) = (self.wall.lifecycle(), clock::now());
+        // A closed tracker still counts new work. Closing only lets its waiters be woken.
+        lifecycle.running.close();
+        lifecycle.undelivered.close();
+        let schedule = Schedule { began, stops_accepting: began + self.notice };
+        lifecycle.schedule.send_modify(|current| *current = current.or(Some(schedule)));
     }
 
-    /// Has [`drain`](Self::drain) wait for work that a server does not, such as a WebSocket.
+    /// Has [`drain`](Self::drain) wait for work that does not pass through the server stack, or
+    /// that outlasts its call, such as a WebSocket.
     pub fn hold(&self) -> InFlight {
-        InFlight::new(self.wall.lifecycle())
+        self.wall.lifecycle().hold()
     }
 
     /// Resolves when the servers should stop accepting. Give it to axum's `with_graceful_shutdown`
     /// or tonic's `serve_with_shutdown`.
     pub fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
-        let wall = self.wall.clone();
-        async move {
-            let mut closes_at = wall.lifecycle().closes_at.subscribe();
-            let closes_at = closes_at.wait_for(Option::is_some).await.ok().and_then(|time| *time);
-            sleep_until(closes_at.unwrap_or_else(Instant::now)).await;
-        }
+        let shutdown = self.clone();
+        async move { sleep_until(clock::instant(shutdown.begun().await.stops_accepting)).await }
     }
 
-    /// Runs `server` until it has finished or the grace period is over.
+    /// Runs `server` until the shutdown is over. That is when the calls through the server stack and
+    /// all that [`hold`](Self::hold) was given have finished, or when the grace period ends.
+    ///
+    /// A connection that has not sent a whole request is not waited for. If this `Seawall` has made
+    /// no server stack, its calls cannot be counted, and `server` itself is waited for.
     ///
     /// # Errors
     /// The server's own.
@@ -146,24 +142,62 @@ impl Shutdown {
         &self,
         server: impl IntoFuture<Output = Result<(), E>>,
     ) -> Result<Drained, E> {
-        let grace = async {
-            self.closing().await;
-            sleep(self.grace).await;
-        };
         let lifecycle = self.wall.lifecycle();
-        let finishing = async {
-            server.await?;
-            while lifecycle.is_ending() && lifecycle.in_flight.load(Relaxed) > 0 {
-                sleep(Duration::from_millis(10)).await;
-            }
-            Ok(0)
-        };
-        let mut finishing = std::pin::pin!(finishing);
+        let mut out_of_time = std::pin::pin!(self.out_of_time());
+        // It is dropped only after the count has been read, as that may end the calls in it.
+        let mut server = std::pin::pin!(server.into_future());
         let cut_off = tokio::select! {
-            finished = &mut finishing => finished?,
-            () = grace => lifecycle.in_flight.load(Relaxed),
+            result = &mut server => match result? {
+                () if !lifecycle.is_ending() => 0,
+                // The server's buffers went with it, so only work that is still running is left.
+                () => tokio::select! {
+                    () = lifecycle.running.wait() => 0,
+                    () = &mut out_of_time => lifecycle.running.len(),
+                },
+            },
+            () = self.nothing_left_to_serve() => 0,
+            () = &mut out_of_time => lifecycle.undelivered.len(),
         };
         self.wall.emit(EventKind::Drained { cut_off });
         Ok(Drained { cut_off })
+    }
+
+    fn interrupt(&self) {
+        let lifecycle = self.wall.lifecycle();
+        if !lifecycle.is_ending() {
+            self.clone().notice(Duration::ZERO).begin();
+        } else if lifecycle.interruption.send(()).is_err() {
+            std::process::exit(INTERRUPTED);
+        }
+    }
+
+    async fn begun(&self) -> Schedule {
+        let mut schedule = self.wall.lifecycle().schedule.subscribe();
+        let begun = schedule.wait_for(Option::is_some).await.ok().and_then(|schedule| *schedule);
+        match begun {
+            Some(schedule) => schedule,
+            None => pending().await,
+        }
+    }
+
+    async fn out_of_time(&self) {
+        let mut interruption = self.wall.lifecycle().interruption.subscribe();
+        let ends_at = clock::instant(self.begun().await.began + self.grace);
+        drop(tokio::time::timeout_at(ends_at, interruption.changed()).await);
+    }
+
+    async fn nothing_left_to_serve(&self) {
+        let lifecycle = self.wall.lifecycle();
+        self.closing().await;
+        if !lifecycle.has_server_stack.load(Relaxed) {
+            return pending().await;
+        }
+        loop {
+            lifecycle.undelivered.wait().await;
+            sleep(CLOSING_TIME).await;
+            if lifecycle.undelivered.is_empty() {
+                return;
+            }
+        }
     }
 }

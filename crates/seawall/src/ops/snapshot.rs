@@ -23,7 +23,7 @@ pub struct Snapshot {
 pub struct DependencyStatus {
     /// Its name.
     pub name: String,
-    /// Who answers for it.
+    /// The team or person responsible for it.
     pub owner: Option<String>,
     /// It counts for readiness.
     pub critical: bool,

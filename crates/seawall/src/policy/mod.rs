@@ -1,5 +1,7 @@
 //! The settings for a whole service: its server, its dependencies and their operations.
 
+pub(crate) mod keys;
+mod loose_names;
 mod routes;
 mod rules;
 
@@ -7,15 +9,25 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use self::keys::{DEPENDENCY, KEYS, OPERATION, SERVER, SERVER_OPERATION};
+use self::loose_names::LooseNames;
+#[cfg(feature = "file")]
+pub(crate) use self::loose_names::as_in_a_variable;
 pub(crate) use self::routes::RequestLine;
 pub(crate) use self::rules::{Effective, Rules};
-use crate::{Settings, SettingsError};
+use crate::settings::Limit;
+use crate::{Dependency, Settings, SettingsError};
+
+/// The kinds of table of a whole section and of its operations.
+const CLIENT_TABLES: (u8, u8) = (DEPENDENCY, OPERATION);
+const SERVER_TABLES: (u8, u8) = (SERVER, SERVER_OPERATION);
 
 /// The settings for a server, for every dependency that it calls, and for their operations.
 ///
 /// Each closure changes the settings that it inherits. The more specific wins, field by field,
 /// in whatever order they are given: the built-in defaults, then [`defaults`](Self::defaults),
-/// the dependency, and the operation.
+/// the dependency, and the operation. A setting that would do nothing where it stands, such as
+/// `retry.attempts` on the server, is refused.
 ///
 /// ```
 /// use std::time::Duration;
@@ -37,6 +49,7 @@ pub struct Policy {
     defaults: Section,
     server: Section,
     dependencies: BTreeMap<String, Section>,
+    loose_dependencies: LooseNames,
 }
 
 /// The changes made for one dependency or server, and for its operations.
@@ -44,6 +57,7 @@ pub struct Policy {
 pub(crate) struct Section {
     whole: Changes,
     operations: BTreeMap<String, Changes>,
+    loose_operations: LooseNames,
 }
 
 #[derive(Clone, Default)]
@@ -57,7 +71,8 @@ pub(crate) struct Resolved {
     pub(crate) defaults: Arc<Rules>,
     pub(crate) server: Arc<Rules>,
     pub(crate) dependencies: BTreeMap<String, Arc<Rules>>,
-    /// A file is meant to name every dependency.
+    pub(crate) loose_dependencies: LooseNames,
+    /// A file is expected to name every dependency, so one that it leaves out gets a warning.
     pub(crate) is_from_file: bool,
 }
 
@@ -112,29 +127,90 @@ impl Policy {
         self
     }
 
+    /// The dependency and the operation of each table. The server's have no dependency.
+    #[cfg(feature = "file")]
+    pub(crate) fn tables(&self) -> impl Iterator<Item = (Option<&str>, Option<&str>)> {
+        let dependencies = self.dependencies.iter().map(|(name, section)| (Some(&**name), section));
+        dependencies.chain([(None, &self.server)]).flat_map(|(dependency, section)| {
+            let operations = section.operations.keys().map(|name| Some(&**name));
+            operations.chain([None]).map(move |operation| (dependency, operation))
+        })
+    }
+
+    /// Lets a table that only a variable has named apply to any spelling of its name.
+    #[cfg(feature = "file")]
+    pub(crate) fn name_loosely(&mut self, dependency: Option<&str>, operation: Option<&str>) {
+        let section = match dependency {
+            Some(name) => self.dependencies.entry(name.to_owned()).or_default(),
+            None => &mut self.server,
+        };
+        match (dependency, operation) {
+            (_, Some(name)) => section.loose_operations.insert(name),
+            (Some(name), None) => self.loose_dependencies.insert(name),
+            (None, None) => {}
+        }
+    }
+
     pub(crate) fn resolve(&self) -> Result<Resolved, SettingsError> {
-        let defaults = self.defaults.resolve(&Settings::default(), "defaults")?;
-        let server = self.server.resolve(&Settings::server(), "server")?;
+        let defaults = self.defaults.resolve(&Settings::default(), "defaults", CLIENT_TABLES)?;
+        let server = self.server.resolve(&Settings::server(), "server", SERVER_TABLES)?;
         let dependencies = self.dependencies.iter().map(|(name, section)| {
-            let rules =
-                section.resolve(&defaults.whole.settings, &format!("dependencies.{name}"))?;
+            let path = format!("dependencies.{name}");
+            let rules = section.resolve(&defaults.whole.settings, &path, CLIENT_TABLES)?;
             Ok((name.clone(), rules))
         });
         let dependencies = dependencies.collect::<Result<_, SettingsError>>()?;
-        Ok(Resolved { defaults, server, dependencies, is_from_file: false })
+        let loose_dependencies = self.loose_dependencies.clone();
+        Ok(Resolved { defaults, server, dependencies, loose_dependencies, is_from_file: false })
     }
 }
 
 impl Section {
-    fn resolve(&self, inherited: &Settings, path: &str) -> Result<Arc<Rules>, SettingsError> {
+    fn resolve(
+        &self,
+        inherited: &Settings,
+        path: &str,
+        (whole_kind, operation_kind): (u8, u8),
+    ) -> Result<Arc<Rules>, SettingsError> {
         let whole = self.whole.applied_to(inherited);
-        let operations = self
-            .operations
-            .iter()
-            .map(|(name, changes)| (name.as_str(), changes.applied_to(&whole)));
-        let rules = Rules::new(inherited, whole.clone(), operations);
-        rules.map(Arc::new).map_err(|error| error.within(path))
+        check_placement(&whole, inherited, whole_kind).map_err(|error| error.within(path))?;
+        let operations = self.operations.iter().map(|(name, changes)| {
+            let settings = operation_under(&whole, changes, operation_kind)
+                .map_err(|error| error.within(&format!("{path}.operations.{name}")))?;
+            Ok((name.as_str(), settings))
+        });
+        let operations = operations.collect::<Result<Vec<_>, SettingsError>>()?;
+        let rules = Rules::new(inherited, whole, operations).map_err(|error| error.within(path))?;
+        Ok(Arc::new(Rules { loose_operations: self.loose_operations.clone(), ..rules }))
     }
+}
+
+/// The settings of an operation, checked against what it must share with the others.
+fn operation_under(
+    whole: &Settings,
+    changes: &Changes,
+    kind: u8,
+) -> Result<Settings, SettingsError> {
+    let mut own = changes.applied_to(whole);
+    check_placement(&own, whole, kind)?;
+    if own.bulkhead.adaptive && !whole.bulkhead.adaptive {
+        let problem =
+            "does nothing, as it is the shared limit that adapts; turn it on in the table above";
+        return Err(SettingsError::new("bulkhead.adaptive", problem));
+    }
+    // An operation says only whether it pays for its retries. The budget's size is the dependency's.
+    if let (Limit::Of(own), Limit::Of(shared)) = (&mut own.retry.budget, whole.retry.budget) {
+        *own = shared;
+    }
+    Ok(own)
+}
+
+/// Refuses a change to any key that does nothing in this kind of table.
+fn check_placement(own: &Settings, inherited: &Settings, kind: u8) -> Result<(), SettingsError> {
+    let mut changed = KEYS.iter().filter(|key| (key.differs)(own, inherited));
+    let misplaced =
+        changed.find_map(|key| Some(SettingsError::new(key.name, key.misplaced_in(kind)?)));
+    misplaced.map_or(Ok(()), Err)
 }
 
 impl Changes {
@@ -161,11 +237,42 @@ impl Resolved {
             defaults: Arc::new(Rules::built_in(Settings::default())),
             server: Arc::new(Rules::built_in(Settings::server())),
             dependencies: BTreeMap::new(),
+            loose_dependencies: LooseNames::default(),
             is_from_file: false,
         }
     }
 
+    /// The rules that the policy has for this dependency in particular.
+    pub(crate) fn declared(&self, dependency: &str) -> Option<&Arc<Rules>> {
+        let loosely = || self.dependencies.get(self.loose_dependencies.find(dependency)?);
+        self.dependencies.get(dependency).or_else(loosely)
+    }
+
     pub(crate) fn rules_for(&self, dependency: &str) -> Arc<Rules> {
-        self.dependencies.get(dependency).unwrap_or(&self.defaults).clone()
+        self.declared(dependency).unwrap_or(&self.defaults).clone()
+    }
+
+    /// Refuses to replace a running dependency's policy if a change in it would not take effect.
+    pub(crate) fn check_change_to(
+        &self,
+        name: &str,
+        dependency: &Dependency,
+    ) -> Result<(), SettingsError> {
+        let (old, new) = (dependency.rules(), self.rules_for(name));
+        let (old, new) = (&old.whole.settings, &new.whole.settings);
+        let refusal = |key, read_when| {
+            let problem = format!("was read when {read_when}; restart the service, or put it back");
+            Err(SettingsError::new(key, problem).within(&format!("dependencies.{name}")))
+        };
+        if new.deadline.connect != old.deadline.connect {
+            return refusal("deadline.connect", "the dependency's clients were built");
+        }
+        #[cfg(feature = "stale")]
+        if new.fallback.stale_bytes != old.fallback.stale_bytes
+            && dependency.common().stale.get().is_some()
+        {
+            return refusal("fallback.stale_bytes", "the cache was first used");
+        }
+        Ok(())
     }
 }

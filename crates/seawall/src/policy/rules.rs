@@ -7,6 +7,7 @@ use http::HeaderName;
 use seawall_core::Nanos;
 use seawall_core::settings::{Level, Limit};
 
+use super::LooseNames;
 use super::routes::Routes;
 use crate::{Settings, SettingsError};
 
@@ -15,6 +16,7 @@ use crate::{Settings, SettingsError};
 pub(crate) struct Rules {
     pub(crate) whole: Arc<Effective>,
     pub(crate) operations: HashMap<Arc<str>, Arc<Effective>>,
+    pub(super) loose_operations: LooseNames,
     pub(crate) routes: Routes,
 }
 
@@ -57,7 +59,12 @@ impl Rules {
     }
 
     fn only(whole: Effective) -> Self {
-        Self { whole: Arc::new(whole), operations: HashMap::new(), routes: Routes::default() }
+        Self {
+            whole: Arc::new(whole),
+            operations: HashMap::new(),
+            loose_operations: LooseNames::default(),
+            routes: Routes::default(),
+        }
     }
 
     fn declare(&mut self, name: &str, settings: Settings) -> Result<(), SettingsError> {
@@ -71,7 +78,15 @@ impl Rules {
     }
 
     pub(crate) fn effective(&self, operation: Option<&str>) -> &Arc<Effective> {
-        operation.and_then(|name| self.operations.get(name)).unwrap_or(&self.whole)
+        operation
+            .and_then(|name| self.operations.get(self.declared_name(name)))
+            .unwrap_or(&self.whole)
+    }
+
+    /// The name under which the policy has `operation`. It differs if only a variable names it.
+    pub(crate) fn declared_name<'n>(&'n self, operation: &'n str) -> &'n str {
+        let loosely = self.loose_operations.find(operation);
+        loosely.filter(|_| !self.operations.contains_key(operation)).unwrap_or(operation)
     }
 }
 

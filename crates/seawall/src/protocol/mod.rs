@@ -103,6 +103,12 @@ pub trait Protocol<Req>: Clone + Sealed {
     #[doc(hidden)]
     fn failure_kind(&self, response: &Self::Response) -> ErrorKind;
 
+    /// Whether the operation that the request's path named exists, if the response shows that.
+    #[doc(hidden)]
+    fn shows_existence(&self, _response: &Self::Response) -> Option<bool> {
+        None
+    }
+
     /// The report that an inner layer left on the response.
     #[doc(hidden)]
     fn report<'r>(&self, _response: &'r Self::Response) -> Option<&'r Report> {

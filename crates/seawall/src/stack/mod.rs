@@ -3,6 +3,8 @@
 mod operation;
 mod run;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 pub use self::operation::{Operation, Runner};
 pub use self::run::Run;
 use crate::bulkhead::BulkheadStage;
@@ -85,6 +87,7 @@ impl Seawall {
 
     /// The same, with a protocol that has been adjusted, as by [`Inbound::render`].
     pub fn server_with(&self, protocol: Inbound) -> ServerLayer {
+        self.lifecycle().has_server_stack.store(true, Relaxed);
         StageLayer { stages: SERVER, protocol, dependency: self.server_state().clone() }
     }
 }

@@ -45,7 +45,7 @@ where
             let StageLayer { stages, mut protocol, dependency } = layer;
             let (_, mut intent) = protocol.inspect(&());
             intent.safety = intent.safety.max(options.intent.safety);
-            let lane = dependency.lane(Target { key: options.key(), line: None });
+            let lane = dependency.lane(Target { key: options.key(), ..Target::default() });
             intent.overrides = options.intent.overrides;
             let call = Call::new(protocol, lane, intent);
             this.running.set(Some(ResponseFuture::owning(stages, call, (), Closure(attempt))));

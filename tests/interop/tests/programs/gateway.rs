@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use axum::extract::WebSocketUpgrade;
 use axum::{Router, routing};
 use futures_util::{SinkExt, StreamExt, stream};
-use seawall_interop::{Gateway, plain};
+use seawall_interop::{Gateway, plain, signal};
 use seawall_tests::echo::{EchoClient, EchoServer, Mirror, text as message};
 use seawall_tests::loopback::serve;
 use seawall_tests::prelude::*;
@@ -186,15 +186,27 @@ async fn sigterm_under_load_loses_no_accepted_request() {
     let mut gateway = Gateway::start(&backend(&upstream).await, &[]).await;
     let calls = load(gateway.url.clone(), Arc::default());
     wait(500).await;
-    Command::new("sh")
-        .args(["-c", &format!("kill -TERM {}", gateway.process.id().unwrap())])
-        .status()
-        .await
-        .unwrap();
+    signal(&gateway.process, "TERM").await;
     wait(200).await;
     assert!(gateway.admin("/readyz").await.contains("shutting down"));
     assert_eq!(calls.await.0, upstream.calls());
     assert!(gateway.process.wait().await.unwrap().success() && upstream.calls() > 16);
+}
+
+#[tokio::test]
+async fn a_second_ctrl_c_stops_it_at_once() {
+    let upstream = upstream([hang()]);
+    let mut gateway = Gateway::start(&backend(&upstream).await, &[]).await;
+    let _call = tokio::spawn(plain().get(&gateway.url).send());
+    while upstream.calls() == 0 {
+        wait(5).await;
+    }
+    signal(&gateway.process, "INT").await;
+    wait(1000).await;
+    assert!(gateway.admin("/readyz").await.contains("shutting down"));
+
+    signal(&gateway.process, "INT").await;
+    tokio::time::timeout(ms(5000), gateway.process.wait()).await.unwrap().unwrap();
 }
 
 #[tokio::test]

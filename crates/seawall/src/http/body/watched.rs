@@ -52,6 +52,12 @@ impl Watched {
 
     pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Polled {
         let Poll::Ready(next) = self.body.poll_next(cx) else { return self.poll_stalled(cx) };
+        let next = match (&self.held.in_flight, next) {
+            (Some(call), Some(Ok(frame))) => {
+                Some(Ok(frame.map_data(|data| call.until_written(data))))
+            }
+            (_, next) => next,
+        };
         match &next {
             Some(Ok(frame)) => match frame.trailers_ref() {
                 Some(trailers) if self.terms.classifier.grpc => {

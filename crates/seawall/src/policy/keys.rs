@@ -1,41 +1,54 @@
-//! Every key of a policy table. Loading, `explain` and the schema all follow this list.
+//! Every key of a policy, and the tables that it may stand in. The validator, the loader, `explain`
+//! and the schema all follow this list.
 
-use std::sync::Arc;
+use seawall_core::settings::BudgetSettings;
 
-use super::values::{Form, Value};
 use crate::Settings;
+#[cfg(feature = "file")]
+use crate::file::values::{Change, Form, Value, change, forms_of};
 
-pub(super) type Change = Arc<dyn Fn(&mut Settings) + Send + Sync>;
-
-/// The kinds of table, as bits.
-pub(super) const DEPENDENCY: u8 = 0b0001;
-pub(super) const OPERATION: u8 = 0b0010;
-pub(super) const SERVER: u8 = 0b0100;
-pub(super) const SERVER_OPERATION: u8 = 0b1000;
+// The kinds of table, each as one bit. `[defaults]` is of the kind `DEPENDENCY`.
+pub(crate) const DEPENDENCY: u8 = 0b0001;
+pub(crate) const OPERATION: u8 = 0b0010;
+pub(crate) const SERVER: u8 = 0b0100;
+pub(crate) const SERVER_OPERATION: u8 = 0b1000;
 
 const OUTBOUND: u8 = DEPENDENCY | OPERATION;
+const INBOUND: u8 = SERVER | SERVER_OPERATION;
 const WHOLE: u8 = DEPENDENCY | SERVER;
 const OPERATIONS: u8 = OPERATION | SERVER_OPERATION;
 const ANY: u8 = WHOLE | OPERATIONS;
 
 #[cfg_attr(not(feature = "schema"), expect(dead_code))]
-pub(super) struct Key {
-    pub(super) name: &'static str,
-    /// The kinds of table that it means something in.
-    pub(super) tables: u8,
-    pub(super) about: &'static str,
-    pub(super) parse: fn(&str) -> Result<Change, String>,
-    pub(super) show: fn(&Settings) -> String,
-    pub(super) forms: fn() -> Vec<Form>,
+pub(crate) struct Key {
+    pub(crate) name: &'static str,
+    /// The kinds of table in which it takes effect.
+    pub(crate) tables: u8,
+    pub(crate) about: &'static str,
+    /// Whether the first settings have changed it from the second, which they inherit.
+    pub(crate) differs: fn(&Settings, &Settings) -> bool,
+    #[cfg(feature = "file")]
+    pub(crate) parse: fn(&str) -> Result<Change, String>,
+    #[cfg(feature = "file")]
+    pub(crate) show: fn(&Settings) -> String,
+    #[cfg(feature = "file")]
+    pub(crate) forms: fn() -> Vec<Form>,
 }
 
-fn change<T: Value>(text: &str, set: fn(&mut Settings, T)) -> Result<Change, String> {
-    let value = T::parse(text)?;
-    Ok(Arc::new(move |settings| set(settings, value.clone())))
-}
-
-fn forms_of<T: Value>(_: fn(&Settings) -> T) -> Vec<Form> {
-    T::forms()
+impl Key {
+    /// Why it would do nothing in a table of this kind, and what to do. `None` if it belongs there.
+    pub(crate) fn misplaced_in(&self, kind: u8) -> Option<&'static str> {
+        let side = if kind & INBOUND == 0 { OUTBOUND } else { INBOUND };
+        (self.tables & kind == 0).then_some(match (self.tables & side, kind) {
+            (0, SERVER | SERVER_OPERATION) => {
+                "applies to dependencies only, as a server just bounds and admits its calls; \
+                 remove it, or move it to the dependency that it is meant for"
+            }
+            (0, _) => "applies to a server's own operations only; move it to `[server.operations.NAME]`",
+            (_, DEPENDENCY | SERVER) => "applies to one operation only; move it to that operation",
+            _ => "cannot differ between operations, as they share what it sets; move it to the table above",
+        })
+    }
 }
 
 /// A key is named by its field's path in [`Settings`].
@@ -45,6 +58,14 @@ macro_rules! key {
             name: concat!("retry.budget.", stringify!($part)),
             tables: $tables,
             about: $about,
+            // Merely turning the budget back on gives it the built-in size, which is no choice of size.
+            differs: |own, inherited| {
+                own.retry.budget.get().is_some_and(|own| {
+                    own != BudgetSettings::default()
+                        && own.$part != inherited.retry.budget.get().unwrap_or_default().$part
+                })
+            },
+            #[cfg(feature = "file")]
             parse: |text| {
                 change(text, |settings, value| {
                     // Setting a part of the budget turns it back on.
@@ -53,7 +74,9 @@ macro_rules! key {
                     settings.retry.budget = budget.into();
                 })
             },
+            #[cfg(feature = "file")]
             show: |settings| settings.retry.budget.get().map(|budget| budget.$part).show(),
+            #[cfg(feature = "file")]
             forms: || forms_of(|settings| settings.retry.budget.get().unwrap_or_default().$part),
         }
     };
@@ -62,20 +85,25 @@ macro_rules! key {
             name: concat!(stringify!($first) $(, ".", stringify!($rest))*),
             tables: $tables,
             about: $about,
+            differs: |own, inherited| own.$first$(.$rest)* != inherited.$first$(.$rest)*,
+            #[cfg(feature = "file")]
             parse: |text| change(text, |settings, value| settings.$first$(.$rest)* = value),
+            #[cfg(feature = "file")]
             show: |settings| settings.$first$(.$rest)*.show(),
+            #[cfg(feature = "file")]
             forms: || forms_of(|settings| settings.$first$(.$rest)*.clone()),
         }
     };
 }
 
 #[rustfmt::skip]
-pub(super) static KEYS: &[Key] = &[
+pub(crate) static KEYS: &[Key] = &[
     key!(owner: ANY, "Who answers for it. It is shown, and changes nothing."),
     key!(critical: DEPENDENCY, "The service is not ready while this dependency is down."),
     key!(route: OPERATIONS, "The requests that are this operation, such as `POST /charges/{id}/refunds`."),
     key!(read_only: OPERATIONS, "The operation changes nothing."),
     key!(idempotent: OPERATIONS, "Applying the operation twice is the same as once."),
+    key!(health_check: SERVER_OPERATION, "A server never sheds it or counts it against a limit. Unset, the usual paths such as `/healthz` are health checks."),
     key!(idempotency_keys: OUTBOUND, "It honours `Idempotency-Key`, so writes get one and may be repeated."),
     key!(streaming: ANY, "Responses are long-lived, so deadlines cover only the head."),
     key!(buffer_response: OUTBOUND, "Reads a 2xx response of up to this size whole, so that a failure in its body is retried."),
