@@ -12,7 +12,7 @@ use http::StatusCode;
 use seawall::http::Http;
 use seawall::{BoxError, Custom, Ladder, Policy, Rung, Seawall, StaleCache, Validity};
 use seawall_examples::serve;
-use seawall_reqwest::{Client, response_error};
+use seawall_reqwest::{Client, error_for_status, response_error};
 use serde_json::{Value, json};
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -44,7 +44,7 @@ fn provider(
         let request = client.post(&url).bearer_auth(format!("key-of-{name}")).read_only();
         let request = request.json(&json!({ "model": name, "prompt": prompt }));
         async move {
-            let response = request.send().await?.error_for_status().map_err(response_error)?;
+            let response = request.send().await.and_then(error_for_status)?;
             let reply: Value = response.json().await.map_err(response_error)?;
             Ok(reply["text"].as_str().unwrap_or_default().to_owned())
         }

@@ -8,7 +8,7 @@ use axum::routing::get;
 use http::StatusCode;
 use seawall::{BoxError, Error, Seawall, deadline};
 use seawall_examples::serve;
-use seawall_reqwest::{Client, response_error};
+use seawall_reqwest::{Client, error_for_status, response_error};
 
 #[derive(Clone)]
 struct Parts {
@@ -20,7 +20,7 @@ impl Parts {
     async fn fetch(&self, part: &'static str) -> Result<String, Error> {
         let response =
             self.client.get(format!("{}/{part}", self.url)).operation(part).send().await?;
-        response.error_for_status().map_err(response_error)?.text().await.map_err(response_error)
+        error_for_status(response)?.text().await.map_err(response_error)
     }
 }
 

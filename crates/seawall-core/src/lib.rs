@@ -19,4 +19,4 @@ mod time;
 mod verdict;
 
 pub use time::{Nanos, Time};
-pub use verdict::{Effect, Health, Verdict};
+pub use verdict::{Effect, Health, Turnover, Verdict};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::budget::Budget;
 use crate::settings::{Backoff, Limit, RetrySettings};
 use crate::time::scale;
-use crate::{Effect, Verdict};
+use crate::{Effect, Health, Turnover, Verdict};
 
 /// Where backoff starts for a dependency that asked for less traffic without saying how long.
 const THROTTLED_BASE: Duration = Duration::from_secs(1);
@@ -62,6 +62,34 @@ impl Stop {
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
+    }
+}
+
+/// Counts how often one call has met a connection's routine life, to tell when it stops being routine.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Turnovers {
+    closed: u8,
+    refused: u8,
+}
+
+impl Turnovers {
+    /// A large burst can outlast many connections, as each serves only so many requests.
+    const MAX_CLOSED: u8 = 20;
+    /// A second refusal means that the server is not taking work (gRFC A6).
+    const MAX_REFUSED: u8 = 1;
+
+    /// Counts the turnover in `verdict`, and makes it an ordinary failure if there have been too many.
+    pub fn count(&mut self, verdict: &mut Verdict) {
+        let (seen, max) = match verdict.turnover {
+            None => return,
+            Some(Turnover::Refused) => (&mut self.refused, Self::MAX_REFUSED),
+            Some(Turnover::GoAway | Turnover::Closed) => (&mut self.closed, Self::MAX_CLOSED),
+        };
+        if *seen < max {
+            *seen += 1;
+        } else {
+            (verdict.turnover, verdict.health) = (None, Health::Failure);
+        }
     }
 }
 

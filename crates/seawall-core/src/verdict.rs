@@ -39,6 +39,21 @@ impl Effect {
     }
 }
 
+/// How a healthy HTTP/2 or keep-alive connection can end a request without answering it.
+///
+/// Servers do these things as a matter of routine, for example after a thousand requests or when
+/// they reload. So the request is sent again at once if that is safe, and nothing counts as a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Turnover {
+    /// The server sent a graceful `GOAWAY`.
+    GoAway,
+    /// The connection was closing when the request reached it.
+    Closed,
+    /// The server sent `REFUSED_STREAM`.
+    Refused,
+}
+
 /// The classification of one attempt. Start from a constant and change what differs.
 ///
 /// ```
@@ -66,6 +81,8 @@ pub struct Verdict {
     pub spent: bool,
     /// The least time that the dependency asked us to wait.
     pub hint: Option<Duration>,
+    /// Set if the attempt ended only because of a connection's routine life.
+    pub turnover: Option<Turnover>,
 }
 
 impl Verdict {
@@ -79,13 +96,14 @@ impl Verdict {
         expired: false,
         spent: false,
         hint: None,
+        turnover: None,
     };
 
     /// An error that is no fault of the dependency, such as a missing row.
     pub const NEUTRAL: Self =
         Self { health: Health::Neutral, effect: Effect::Unknown, ..Self::SUCCESS };
 
-    /// A fault that trying again will not cure, such as a 500.
+    /// A fault that trying again will not cure, such as a malformed response.
     pub const PERMANENT: Self = Self { health: Health::Failure, degradable: true, ..Self::NEUTRAL };
 
     /// A fault that may pass, such as a 503 or a reset. The request may have been applied.
@@ -99,6 +117,15 @@ impl Verdict {
 
     /// The request was turned away before it was sent, and is not worth repeating.
     pub const REFUSED: Self = Self { health: Health::Neutral, transient: false, ..Self::UNSENT };
+
+    /// A request that a connection's routine life ended. Only a refused stream proves by itself
+    /// that the request was not applied.
+    #[must_use]
+    pub const fn turned_over(turnover: Turnover) -> Self {
+        let base =
+            if matches!(turnover, Turnover::Refused) { Self::UNSENT } else { Self::TRANSIENT };
+        Self { health: Health::Neutral, turnover: Some(turnover), ..base }
+    }
 
     /// Sets what the outcome says about the dependency.
     #[must_use]

@@ -5,7 +5,7 @@ use std::fmt;
 use http::{Request, Response};
 use reqwest::redirect;
 use seawall::http::Http;
-use seawall::{Body, BoxError, Dependency, Error, Ladder};
+use seawall::{Body, BoxError, Dependency, Error, Ladder, SettingsError};
 use tower::layer::util::{Identity, Stack};
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceBuilder};
@@ -27,7 +27,7 @@ use crate::{Client, Transport};
 #[must_use]
 pub struct ClientBuilder<L = Identity> {
     dependency: Dependency,
-    protocol: Http,
+    protocol: Option<Http>,
     ladder: Option<Ladder<Http, Request<Body>>>,
     transport: Setup,
     per_attempt: ServiceBuilder<L>,
@@ -36,19 +36,35 @@ pub struct ClientBuilder<L = Identity> {
 impl ClientBuilder {
     pub(crate) fn new(dependency: Dependency) -> Self {
         Self {
+            transport: Setup::new(&dependency),
             dependency,
-            protocol: Http::new(),
+            protocol: None,
             ladder: None,
-            transport: Setup::new(),
             per_attempt: ServiceBuilder::new(),
         }
+    }
+
+    /// Makes only the transport, to stack layers on by hand. It takes reqwest's settings, the
+    /// redirect policy and `deadline.connect` from here.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build), or if a protocol or a fallback was given, since a transport
+    /// has no use for them.
+    pub fn build_transport(self) -> Result<Transport, Error> {
+        let unused = [("protocol", self.protocol.is_some()), ("fallback", self.ladder.is_some())];
+        if let Some((method, _)) = unused.into_iter().find(|(_, is_set)| *is_set) {
+            let problem = "does nothing on a transport; give it to the layers, or use `build`";
+            return Err(SettingsError::new(method, problem).into());
+        }
+        self.transport.finish()
     }
 }
 
 impl<L> ClientBuilder<L> {
     /// Changes reqwest's own settings: TLS, proxies, default headers, the pool.
     ///
-    /// Its `retry` and `connect_timeout` give way to the policy. Set redirects with
+    /// Its `connect_timeout` replaces `deadline.connect`. Its `retry` is always switched off, as it
+    /// would repeat writes behind the policy's back. Set redirects with
     /// [`redirect`](Self::redirect): those of a policy set here cannot be seen, so no failed write
     /// would be known to be unsent, and none would be repeated without a key.
     ///
@@ -71,7 +87,7 @@ impl<L> ClientBuilder<L> {
 
     /// Classifies responses and errors with `protocol`.
     pub fn protocol(self, protocol: Http) -> Self {
-        Self { protocol, ..self }
+        Self { protocol: Some(protocol), ..self }
     }
 
     /// Answers from `ladder` when a call fails.
@@ -98,24 +114,15 @@ impl<L> ClientBuilder<L> {
         S::Future: Send,
         B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
-        let transport = self.transport.finish(&self.dependency)?;
+        let transport = self.transport.finish()?;
         let requests = transport.client.clone();
         let attempt = self.per_attempt.service(transport);
-        let stack = self.dependency.stack(self.protocol);
+        let stack = self.dependency.stack(self.protocol.unwrap_or_default());
         let service = match self.ladder {
             Some(ladder) => BoxCloneSyncService::new(stack.fallback(ladder).layer(attempt)),
             None => BoxCloneSyncService::new(stack.layer(attempt)),
         };
         Ok(Client { requests, service })
-    }
-
-    /// Makes only the transport, to stack layers on by hand. It takes reqwest's settings, the
-    /// redirect policy and `deadline.connect` from here, and nothing else.
-    ///
-    /// # Errors
-    /// As for [`build`](Self::build).
-    pub fn build_transport(self) -> Result<Transport, Error> {
-        self.transport.finish(&self.dependency)
     }
 }
 

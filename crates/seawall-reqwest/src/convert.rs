@@ -35,7 +35,10 @@ pub(crate) fn from_reqwest_request(
     Ok(request)
 }
 
-pub(crate) fn to_reqwest_request(request: Request<Body>) -> Result<reqwest::Request, Error> {
+/// Also gives the body back, if reqwest has only been given a copy of its bytes.
+pub(crate) fn to_reqwest_request(
+    request: Request<Body>,
+) -> Result<(reqwest::Request, Option<Body>), Error> {
     let (parts, body) = request.into_parts();
     let url = match parts.extensions.get() {
         // A layer may have changed the URI since.
@@ -46,8 +49,13 @@ pub(crate) fn to_reqwest_request(request: Request<Body>) -> Result<reqwest::Requ
     let mut request = reqwest::Request::new(parts.method, url);
     *request.version_mut() = parts.version;
     *request.headers_mut() = parts.headers;
-    *request.body_mut() = Some(to_reqwest_body(body));
-    Ok(request)
+    let (given, kept) = match body.as_bytes() {
+        // A body in memory stays so, as reqwest follows a 307 or 308 with no other kind.
+        Some(bytes) => (bytes.clone().into(), Some(body)),
+        None => (to_reqwest_body(body), None),
+    };
+    *request.body_mut() = Some(given);
+    Ok((request, kept))
 }
 
 /// Keeps the URL as the extension that reqwest reads it back from.
@@ -88,7 +96,6 @@ fn from_reqwest_body(mut body: reqwest::Body) -> Body {
     }
 }
 
-/// A body in memory stays so, as reqwest follows a 307 or 308 with no other kind.
 fn to_reqwest_body(body: Body) -> reqwest::Body {
     match body.as_bytes() {
         Some(bytes) => bytes.clone().into(),

@@ -3,14 +3,38 @@
 use std::error::Error as StdError;
 use std::{io, iter};
 
-use http::Request;
-use seawall::http::Http;
-use seawall::types::Protocol;
-use seawall::{Body, BoxError, Effect, Error, ErrorKind, SettingsError, Verdict};
+use http::{Extensions, HeaderMap};
+use seawall::{BoxError, Effect, Error, ErrorKind, SettingsError, Turnover, Verdict};
+
+/// Makes an error of a response whose status is 400 or above.
+///
+/// Prefer it to reqwest's method of the same name, whose error keeps only the status. This one
+/// keeps the [report](seawall::Report) and the server's hint as well, so that an enclosing call
+/// treats a 404 as an answer and a 503 as a failure that has already been retried.
+///
+/// ```
+/// use seawall_reqwest::{error_for_status, response_error};
+///
+/// async fn stock(catalog: &seawall_reqwest::Client) -> Result<u32, seawall::Error> {
+///     let response = catalog.get("http://catalog/stock").send().await.and_then(error_for_status)?;
+///     response.json().await.map_err(response_error)
+/// }
+/// ```
+///
+/// # Errors
+/// One of the kind [`ErrorKind::HttpStatus`].
+pub fn error_for_status(response: reqwest::Response) -> Result<reqwest::Response, Error> {
+    if response.status().as_u16() < 400 {
+        return Ok(response);
+    }
+    Err(Error::for_status(response.status(), response.headers(), response.extensions()))
+}
 
 /// Turns an error from reading a response into Seawall's, so that a handler can use `?` on both.
 ///
 /// If the deadline passed or the connection broke in the body, this is the error that says so.
+/// An error status gets that status's own verdict, but reqwest's error no longer has the count of
+/// attempts; [`error_for_status`] keeps it.
 ///
 /// ```
 /// async fn stock(catalog: &seawall_reqwest::Client) -> Result<u32, seawall::Error> {
@@ -20,6 +44,9 @@ use seawall::{Body, BoxError, Effect, Error, ErrorKind, SettingsError, Verdict};
 /// ```
 #[must_use]
 pub fn response_error(error: reqwest::Error) -> Error {
+    if let Some(status) = error.status() {
+        return Error::for_status(status, &HeaderMap::new(), &Extensions::new());
+    }
     let ours = causes(&error).find_map(|cause| cause.downcast_ref::<Error>()).cloned();
     ours.unwrap_or_else(|| Error::new(error.without_url(), Verdict::PERMANENT))
 }
@@ -31,12 +58,8 @@ pub(crate) fn of_attempt(error: reqwest::Error, may_have_redirected: bool) -> Er
         return bad_request(error);
     }
     // The URL would reach any log that prints the chain of causes.
-    let judged = Protocol::<Request<Body>>::judge_error(&Http::new(), error.without_url().into());
-    let usual = judged.verdict();
-    let error = match judged.into_cause::<reqwest::Error>() {
-        Ok(error) => error,
-        Err(judged) => return judged,
-    };
+    let error = error.without_url();
+    let usual = seawall::http::verdict_on_error(&error);
 
     // `is_connect` alone is also true when another call's connect error broke this one's body.
     let was_connecting = usual.effect == Effect::NotApplied && error.is_connect();
@@ -51,7 +74,10 @@ pub(crate) fn of_attempt(error: reqwest::Error, may_have_redirected: bool) -> Er
         usual
     };
     if may_have_redirected {
-        Error::new(error, verdict.with_effect(Effect::Unknown))
+        // Whatever a GOAWAY proves, it proves only of the last hop.
+        let mut verdict = verdict.with_effect(Effect::Unknown);
+        verdict.turnover = verdict.turnover.map(|_| Turnover::Closed);
+        Error::new(error, verdict)
     } else if was_connecting && error.is_timeout() {
         Error::connect_timeout(error)
     } else {

@@ -23,6 +23,7 @@ mod client;
 mod convert;
 mod error;
 mod redirect;
+mod relay;
 mod request;
 mod transport;
 
@@ -30,6 +31,6 @@ pub use reqwest;
 
 pub use self::builder::ClientBuilder;
 pub use self::client::Client;
-pub use self::error::response_error;
+pub use self::error::{error_for_status, response_error};
 pub use self::request::RequestBuilder;
 pub use self::transport::{Transport, TransportFuture};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
@@ -11,6 +12,7 @@ use seawall::{Body, Dependency, Effect, Error, Report, Seawall};
 use tower::Service;
 
 use crate::redirect::{self, Watch};
+use crate::relay::Relay;
 use crate::{Client, convert, error};
 
 type Pending = <reqwest::Client as Service<reqwest::Request>>::Future;
@@ -34,6 +36,7 @@ type Pending = <reqwest::Client as Service<reqwest::Request>>::Future;
 pub struct Transport {
     pub(crate) client: reqwest::Client,
     sees_redirects: bool,
+    relay: Arc<Relay>,
     /// The user changed reqwest's settings, so it may add cookies or headers that are not seen here.
     is_customised: bool,
 }
@@ -61,11 +64,14 @@ impl Service<Request<Body>> for Transport {
         if !self.is_customised {
             seawall::http::witness(&request);
         }
-        let request = convert::to_reqwest_request(request);
-        let asked = request.as_ref().ok().filter(|_| !self.sees_redirects);
-        let unwatched = asked.map(|request| Box::new(request.url().clone()));
-        let pending = request.map(|request| self.client.call(request));
-        TransportFuture { pending, redirected: None, unwatched }
+        let (mut unwatched, mut relayed) = (None, None);
+        let pending = convert::to_reqwest_request(request).map(|(mut request, body)| {
+            unwatched = (!self.sees_redirects).then(|| Box::new(request.url().clone()));
+            let original = body.and_then(|body| self.relay.prepare(&mut request, body));
+            relayed = original.map(|original| (original, self.client.clone()));
+            self.client.call(request)
+        });
+        TransportFuture { pending, redirected: None, unwatched, relay: self.relay.clone(), relayed }
     }
 }
 
@@ -76,6 +82,9 @@ pub struct TransportFuture {
     redirected: Option<Redirected>,
     /// The URL that was asked for, if the user has put in a redirect policy that cannot be watched.
     unwatched: Option<Box<reqwest::Url>>,
+    relay: Arc<Relay>,
+    /// What it takes to follow a redirect of a relayed write.
+    relayed: Option<(Box<reqwest::Request>, reqwest::Client)>,
 }
 
 impl Future for TransportFuture {
@@ -88,6 +97,16 @@ impl Future for TransportFuture {
         let may_have_redirected = self.redirected.is_some() || self.unwatched.is_some();
         let response =
             ready!(polled).map_err(|error| error::of_attempt(error, may_have_redirected))?;
+        let was_sent_on = self.redirected.is_some_and(|redirected| redirected.kept_request);
+        self.relay.observe(&response, was_sent_on);
+        if let Some((original, mut client)) = self.relayed.take().filter(|_| !may_have_redirected)
+            && let Some(next) = self.relay.next_hop(*original, &response)
+        {
+            let mut redirected = Redirected::default();
+            redirected.kept_request = true;
+            (self.pending, self.redirected) = (Ok(client.call(next)), Some(redirected));
+            return self.poll(cx);
+        }
         let has_moved = self.unwatched.as_deref().is_some_and(|asked| asked != response.url());
         let mut response = convert::from_reqwest_response(response);
         if let Some(redirected) = self.redirected.or(has_moved.then(Redirected::default)) {
@@ -112,35 +131,32 @@ fn vouch_for_earlier_hops(response: &mut Response<Body>) {
 pub(crate) struct Setup {
     pub(crate) builder: reqwest::ClientBuilder,
     pub(crate) is_customised: bool,
+    has_default_policy: bool,
     watch: Watch,
 }
 
 impl Setup {
-    pub(crate) fn new() -> Self {
-        Self::following(reqwest::Client::builder(), Policy::default())
-    }
-
-    pub(crate) fn redirect(self, policy: Policy) -> Self {
-        Self { is_customised: self.is_customised, ..Self::following(self.builder, policy) }
-    }
-
-    fn following(builder: reqwest::ClientBuilder, policy: Policy) -> Self {
-        let (policy, watch) = redirect::watched(policy);
-        Self { builder: builder.redirect(policy), is_customised: false, watch }
-    }
-
-    pub(crate) fn finish(self, dependency: &Dependency) -> Result<Transport, Error> {
-        // Its own retries of HTTP/2 refusals would multiply ours, outside the budget.
-        let mut builder = self.builder.retry(reqwest::retry::never());
+    pub(crate) fn new(dependency: &Dependency) -> Self {
+        let (policy, watch) = redirect::watched(Policy::default());
+        let mut builder = reqwest::Client::builder().redirect(policy);
         if let Some(limit) = dependency.settings(None).deadline.connect.get() {
             builder = builder.connect_timeout(limit);
         }
-        let client = builder.build().map_err(error::bad_client)?;
-        Ok(Transport {
-            client,
-            is_customised: self.is_customised,
-            sees_redirects: self.watch.is_in_place(),
-        })
+        Self { builder, is_customised: false, has_default_policy: true, watch }
+    }
+
+    pub(crate) fn redirect(self, policy: Policy) -> Self {
+        let (policy, watch) = redirect::watched(policy);
+        Self { builder: self.builder.redirect(policy), has_default_policy: false, watch, ..self }
+    }
+
+    pub(crate) fn finish(self) -> Result<Transport, Error> {
+        // Its own retries would multiply ours, and they repeat writes that may have been applied.
+        let client =
+            self.builder.retry(reqwest::retry::never()).build().map_err(error::bad_client)?;
+        let sees_redirects = self.watch.is_in_place();
+        let relay = Arc::new(Relay::new(&client, self.has_default_policy && sees_redirects));
+        Ok(Transport { client, is_customised: self.is_customised, sees_redirects, relay })
     }
 }
 

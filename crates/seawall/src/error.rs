@@ -30,9 +30,9 @@ pub(crate) struct Details {
     pub(crate) idempotency_key: Option<Arc<str>>,
     /// It arose in a response body, after the head had been returned.
     pub(crate) in_body: bool,
-    /// It comes from the next layer of the same request, not from some other call that the inner
-    /// service made, so its effect is that of the request.
-    pub(crate) from_next_layer: bool,
+    /// The type of the Seawall service that returned it. If that is a layer's whole inner service,
+    /// nothing else can have happened, so the effect is that of the layer's own request.
+    pub(crate) returned_by: Option<typeid::ConstTypeId>,
     pub(crate) cause: Option<Arc<Cause>>,
     /// Stands first in the source chain, for libraries that look there for a type of their own.
     pub(crate) facade: Option<Arc<dyn StdError + Send + Sync>>,
@@ -78,7 +78,7 @@ impl Error {
             safety: Safety::Write,
             idempotency_key: None,
             in_body: false,
-            from_next_layer: false,
+            returned_by: None,
             cause: None,
             facade: None,
             rungs: Vec::new(),
@@ -97,8 +97,8 @@ impl Error {
     }
 
     /// Speaks for a service that may have done other work before the step that failed.
-    pub(crate) fn for_whole_service(mut self) -> Self {
-        if !self.0.from_next_layer {
+    pub(crate) fn for_whole_service(mut self, is_next_layer: bool) -> Self {
+        if !is_next_layer {
             self.0.verdict.effect = Effect::Unknown;
             self.0.attempts = self.0.attempts.max(1);
         }

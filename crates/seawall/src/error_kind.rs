@@ -9,7 +9,7 @@ pub enum ErrorKind {
     /// The inner service returned an error, which is the [cause](crate::Error::cause).
     Failed,
     /// The dependency answered with this HTTP status. Such a response is returned as it is, so
-    /// only fallbacks and events see this kind.
+    /// only fallbacks, events and [`Error::for_status`](crate::Error::for_status) give this kind.
     HttpStatus(u16),
     /// The same, for a gRPC status code.
     GrpcStatus(u8),
@@ -23,7 +23,8 @@ pub enum ErrorKind {
     Invalid,
     /// The answer is longer than `buffer_response`, so its validator cannot see it whole.
     TooLarge,
-    /// The authority that was asked cannot tell whether the write was applied.
+    /// Nobody can tell whether the write was applied. Either the authority that was asked does not
+    /// know, or a retry was refused in a way that an earlier attempt would explain.
     OutcomeUnknown,
     /// Time ran out.
     Timeout(TimeLimit),

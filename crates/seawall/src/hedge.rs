@@ -67,7 +67,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for HedgeStage {
         let plan = call.extras().hedge.as_mut()?;
         plan.is_used = true;
         let (cutoff, lane) = (plan.cutoff, &call.held.lane);
-        let saved = call.saved.as_ref().filter(|saved| P::is_complete(saved) && lane.is_calm())?;
+        let saved = call.saved.as_mut().filter(|saved| P::is_complete(saved) && lane.is_calm())?;
         let request = P::restore(saved)?;
         let is_paid = lane.settings().retry.budget == Limit::Unlimited || lane.budget().withdraw();
         is_paid.then(|| {

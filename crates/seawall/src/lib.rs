@@ -60,7 +60,7 @@ mod wall;
 pub use seawall_core::circuit::State as CircuitState;
 pub use seawall_core::retry::Stop;
 pub use seawall_core::settings::{Settings, SettingsError};
-pub use seawall_core::{Effect, Health, Verdict};
+pub use seawall_core::{Effect, Health, Turnover, Verdict};
 
 pub use self::bulkhead::{Bulkhead, BulkheadLayer};
 pub use self::circuit::{Circuit, CircuitLayer};
@@ -88,7 +88,7 @@ pub mod settings {
     pub use seawall_core::settings::{
         Backoff, BudgetSettings, BulkheadSettings, CircuitSettings, DeadlineSettings,
         FallbackSettings, HeaderFormat, HedgeSettings, Jitter, Limit, PaceSettings, Priority, Rate,
-        RetrySettings, Window,
+        RetrySettings, Statuses, Window,
     };
 }
 

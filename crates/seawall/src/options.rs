@@ -136,6 +136,7 @@ impl Options {
     pub(crate) fn key(&self) -> Key<'_> {
         Key {
             origin: None,
+            channel: 0,
             operation: self.operation.as_deref().map(Cow::Borrowed),
             partition: self.partition.as_deref().map(Cow::Borrowed),
         }

@@ -83,12 +83,12 @@ fn wait_for_turn<P: Protocol<Req>, Req>(
     quota: Arc<Quota>,
     call: &mut Call<P, Req>,
 ) -> Result<Option<Time>, Duration> {
-    let now = call.now();
+    let (now, cutoff) = (call.now(), call.deadline().at);
     let lane = &call.held.lane;
     let settings = lane.settings();
     let mut waiting = state.take().unwrap_or_else(|| {
-        let margin = (now.until(call.cutoff.at) / 10).max(lane.usual_latency().unwrap_or_default());
-        let latest = match call.cutoff.at {
+        let margin = (now.until(cutoff) / 10).max(lane.usual_latency().unwrap_or_default());
+        let latest = match cutoff {
             _ if call.is_racing => now,
             Time::NEVER => Time::NEVER,
             cutoff => cutoff - margin,

@@ -14,17 +14,44 @@ use crate::TimeLimit;
 pub struct Cutoff {
     pub(crate) at: Time,
     pub(crate) limit: TimeLimit,
+    /// Progress can put `at` off, but never past this.
+    pub(crate) fixed_at: Time,
+    pub(crate) fixed_limit: TimeLimit,
 }
 
 impl Cutoff {
-    pub(crate) const NEVER: Self = Self { at: Time::NEVER, limit: TimeLimit::Inherited };
+    pub(crate) const NEVER: Self = Self::fixed_at(Time::NEVER, TimeLimit::Inherited);
+
+    pub(crate) const fn fixed_at(at: Time, limit: TimeLimit) -> Self {
+        Self { at, limit, fixed_at: at, fixed_limit: limit }
+    }
 
     /// Moves it to `at`, but only if that is sooner.
     #[inline(always)]
     pub(crate) fn tighten(&mut self, at: Time, limit: TimeLimit) {
-        if at < self.at {
-            *self = Self { at, limit };
+        self.tighten_renewable(at, limit);
+        if at < self.fixed_at {
+            (self.fixed_at, self.fixed_limit) = (at, limit);
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn tighten_renewable(&mut self, at: Time, limit: TimeLimit) {
+        if at < self.at {
+            (self.at, self.limit) = (at, limit);
+        }
+    }
+
+    pub(crate) fn is_renewable(self) -> bool {
+        self.at < self.fixed_at
+    }
+
+    pub(crate) fn fixed(self) -> Self {
+        Self::fixed_at(self.fixed_at, self.fixed_limit)
+    }
+
+    pub(crate) fn renewed(self, at: Time) -> Self {
+        if at < self.fixed_at { Self { at, ..self } } else { self.fixed() }
     }
 
     #[inline(always)]
@@ -74,6 +101,7 @@ pub(crate) struct Feedback {
 struct Installed {
     at: Cell<Time>,
     limit: Cell<TimeLimit>,
+    fixed: Cell<(Time, TimeLimit)>,
     patience: Cell<Nanos>,
     now: Cell<Option<Time>>,
     enclosing: Cell<Enclosing>,
@@ -86,6 +114,7 @@ thread_local! {
         Installed {
             at: Cell::new(Cutoff::NEVER.at),
             limit: Cell::new(Cutoff::NEVER.limit),
+            fixed: Cell::new((Time::NEVER, TimeLimit::Inherited)),
             patience: Cell::new(Nanos::MAX),
             now: Cell::new(None),
             enclosing: Cell::new(Enclosing::Nothing),
@@ -107,7 +136,12 @@ impl Scope {
     #[inline(always)]
     pub(crate) fn current() -> Self {
         CURRENT.with(|current| Self {
-            cutoff: Cutoff { at: current.at.get(), limit: current.limit.get() },
+            cutoff: Cutoff {
+                at: current.at.get(),
+                limit: current.limit.get(),
+                fixed_at: current.fixed.get().0,
+                fixed_limit: current.fixed.get().1,
+            },
             patience: current.patience.get(),
             now: current.now.get(),
             enclosing: current.enclosing.get(),
@@ -115,11 +149,17 @@ impl Scope {
         })
     }
 
+    /// Whether the running code is beneath a call.
+    pub(crate) fn is_in_call() -> bool {
+        CURRENT.with(|current| current.enclosing.get() != Enclosing::Nothing)
+    }
+
     #[inline(always)]
     fn install(self) {
         CURRENT.with(|current| {
             current.at.set(self.cutoff.at);
             current.limit.set(self.cutoff.limit);
+            current.fixed.set((self.cutoff.fixed_at, self.cutoff.fixed_limit));
             current.patience.set(self.patience);
             current.now.set(self.now);
             current.enclosing.set(self.enclosing);

@@ -61,11 +61,11 @@ async fn time_alone_never_closes_it_and_after_a_lull_callers_wait_for_the_probe(
 async fn neutral_outcomes_neither_count_nor_end_a_run() {
     let (wall, upstream) = (classic(3, |_| {}), upstream([reply(404)]));
     send(&wall, &upstream, 100).await;
-    upstream.switch_to([reply(500), reply(500), reply(429), hang()]);
+    upstream.switch_to([reply(505), reply(505), reply(429), hang()]);
     send(&wall, &upstream, 3).await;
     (0..100).for_each(|_| drop(client(&wall, &upstream).send(get()).now_or_never()));
     assert_eq!(state(&wall), CircuitState::Closed);
-    upstream.switch_to([reply(500)]);
+    upstream.switch_to([reply(505)]);
     send(&wall, &upstream, 1).await;
     assert_eq!(state(&wall), CircuitState::Open);
 }
@@ -76,11 +76,11 @@ async fn results_from_an_earlier_state_change_nothing() {
     let events = Events::of(&wall);
     let stragglers = [
         reply(200).after(1000),
-        reply(500).after(9000),
+        reply(505).after(9000),
         reply(200).after(10_050),
-        reply(500).after(12_000),
+        reply(505).after(12_000),
     ];
-    let upstream = upstream(stragglers.into_iter().chain([reply(500).after(1)]));
+    let upstream = upstream(stragglers.into_iter().chain([reply(505).after(1)]));
     let calls = tokio::spawn(join_all(
         (0..7).map(|_| client(&wall, &upstream).send(get())).collect::<Vec<_>>(),
     ));
@@ -137,7 +137,7 @@ async fn impatient_callers_neither_open_it_nor_tighten_the_limit() {
 #[tokio::test(start_paused = true)]
 async fn only_so_many_probes_get_in() {
     let (wall, upstream) =
-        (classic(1, |all| all.circuit.probes = 2), upstream([reply(500), reply(200).after(100)]));
+        (classic(1, |all| all.circuit.probes = 2), upstream([reply(505), reply(200).after(100)]));
     send(&wall, &upstream, 1).await;
     wait(10_000).await;
     let results = join_all((0..100).map(|_| client(&wall, &upstream).send(get()))).await;
@@ -148,7 +148,7 @@ async fn only_so_many_probes_get_in() {
 async fn a_probe_that_never_reports_does_not_block_the_next() {
     let wall = classic(1, |all| (all.circuit.probes, all.deadline.total) = (1, Limit::Unlimited));
     let upstream = upstream([
-        reply(500),
+        reply(505),
         reply(429),
         hang(),
         hang(),
@@ -170,7 +170,7 @@ async fn a_probe_that_never_reports_does_not_block_the_next() {
 #[tokio::test(start_paused = true)]
 async fn rates_open_it_and_only_probes_close_it() {
     let rules: [(fn(&mut Settings), _); 2] = [
-        (|all| all.circuit.failure_rate = Some(0.5), reply(500)),
+        (|all| all.circuit.failure_rate = Some(0.5), reply(505)),
         (
             |all| (all.circuit.slow_call_rate, all.circuit.slow_call) = (Some(0.5), Some(ms(50))),
             reply(200).after(50),
@@ -214,7 +214,7 @@ async fn a_failure_in_the_body_counts() {
 
 #[tokio::test(start_paused = true)]
 async fn an_observer_may_call_back_in_or_panic() {
-    let (wall, upstream) = (classic(1, |_| {}), upstream([reply(500)]));
+    let (wall, upstream) = (classic(1, |_| {}), upstream([reply(505)]));
     let dependency = wall.dependency("a");
     wall.observe(|event: &Event<'_>| {
         assert!(!matches!(event.kind, EventKind::Circuit { .. }), "a careless observer")
@@ -251,7 +251,7 @@ async fn observing_reports_refusals_and_makes_none() {
         (all.observe_only, all.bulkhead.limit, all.bulkhead.queue) = (true, Some(1.into()), 0);
         all.pace.rate = Some(seawall::settings::Rate::per_second(1));
     });
-    let (events, upstream) = (Events::of(&wall), upstream([reply(500).after(10)]));
+    let (events, upstream) = (Events::of(&wall), upstream([reply(505).after(10)]));
     send(&wall, &upstream, 1).await;
     join_all((0..3).map(|_| client(&wall, &upstream).send(get()))).await;
     assert_eq!((upstream.times(), events.named("Refused").len()), (vec![0, 10, 10, 10], 0));

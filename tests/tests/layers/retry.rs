@@ -15,8 +15,8 @@ async fn calls(request: Request<Body>, failure: Reply) -> usize {
 #[tokio::test(start_paused = true)]
 async fn each_status_is_retried_only_when_that_is_safe_and_may_help() {
     let table = [
-        (&[200, 301, 400, 401, 404, 409, 500, 501][..], 1, 1),
-        (&[408, 502, 503, 504, 529], 3, 1),
+        (&[200, 301, 400, 401, 404, 409, 501, 505][..], 1, 1),
+        (&[408, 500, 502, 503, 504, 529], 3, 1),
         (&[421, 425, 429], 3, 3),
     ];
     for (statuses, reads, writes) in table {
@@ -107,7 +107,7 @@ async fn each_reason_to_stop_is_on_the_result_and_in_one_event() {
         (|_| {}, post(), reply(503), Stop::NotRepeatable),
         (|_| {}, long(), reply(503), Stop::NotReplayable),
         (|all| all.circuit.consecutive_failures = Some(1), get(), reply(503), Stop::CircuitOpen),
-        (|_| {}, get(), reply(500), Stop::NotTransient),
+        (|_| {}, get(), reply(505), Stop::NotTransient),
     ];
     for (change, request, failure, stop) in cases {
         let wall = wall(change);

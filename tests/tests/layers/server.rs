@@ -60,7 +60,7 @@ async fn shedding_says_when_to_return_and_spares_health_checks() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_that_fails_after_spent_retries_tells_its_caller_not_to_retry() {
-    for (failure, mark) in [(reset(), true), (reply(500), false)] {
+    for (failure, mark) in [(reset(), true), (reply(505), false)] {
         let outbound = client(&wall(|_| {}), &upstream([failure]));
         let handler = service_fn(move |_| {
             outbound.send(get()).map(|_| Response::builder().status(503).body(Body::empty()))

@@ -20,11 +20,8 @@ async fn a_body_that_outlives_the_deadline_ends_in_an_error_that_names_the_setti
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_is_bounded_only_by_its_gaps() {
-    let asked = [get().with(Options::new().streaming()), get().and("accept", "text/event-stream")]
-        .map(|request| (request, "text/plain", None));
-    for (request, content_type, budget) in
-        asked.into_iter().chain([(get(), "text/event-stream", Some(30_000))])
-    {
+    let declared = (get().with(Options::new().streaming()), "text/plain", None);
+    for (request, content_type, budget) in [declared, (get(), "text/event-stream", Some(30_000))] {
         let upstream =
             upstream([reply(200).header("content-type", content_type).body(|| trickle(299_000))]);
         let mut body = client(&wall(|_| {}), &upstream).send(request).await.unwrap().into_body();

@@ -51,6 +51,9 @@ const KEYS: &[(&str, &str, &str, &[&str])] = &[
     ("retry.budget.max", "10", "d", &[]),
     ("retry.max_hint", "'1s'", "do", &[]),
     ("retry.max_body", "2", "doSO", &[]),
+    ("retry.max_recorded", "2", "dS", &[]),
+    ("retry.statuses", "[423]", "do", &[]),
+    ("retry.never_statuses", "[503]", "do", &[]),
     ("circuit.consecutive_failures", "2", "do", &[]),
     ("circuit.failure_rate", "0.05", "do", &[]),
     ("circuit.slow_call_rate", "0.05", "do", &["circuit.slow_call = '50ms'", "^circuit.slow_call_rate = 1", "^circuit.slow_call = '50ms'"]),
@@ -161,13 +164,14 @@ where
     // One of each fault, with and without a fallback.
     let stream = reply(200).header("content-type", "text/event-stream").body(|| trickle(10_000));
     let upload = || request("PUT", URL).with(Options::new().operation("x"));
-    let faults: [(&dyn Fn() -> Request<Body>, Reply); 9] = [
+    let faults: [(&dyn Fn() -> Request<Body>, Reply); 10] = [
         (&post, reset()),
         (&|| upload().carrying(chunks(["long", "body"])), reply(503)),
         (&read, reply(200).body(broken)),
         (&read, reply(429).header("retry-after", "5")),
         (&|| read().and("grpc-timeout", "20S"), reply(200).body(|| trickle(1000))),
         (&read, stream),
+        (&read, reply(423)),
         (&|| read().and("x-time", "900"), hang()),
         (&|| read().and("x-time", "1S"), hang()),
         (&read, hang()),

@@ -91,7 +91,7 @@ async fn a_change_to_a_setting_that_has_been_read_for_good_is_refused() {
     let request = get().with(Options::new().scope("ann"));
     client(&wall, &upstream([reply(200)])).send(request).await.unwrap();
 
-    for (key, value) in [("deadline.connect", "'9s'"), ("fallback.stale_bytes", "'1 GiB'")] {
+    for (key, value) in [("deadline.connect", "'4s'"), ("fallback.stale_bytes", "'1 GiB'")] {
         fs::write(&file, format!("{stale}\ndefaults.retry.attempts = 7\ndefaults.{key} = {value}"))
             .unwrap();
         let error = wall.reload().unwrap_err().to_string();

@@ -86,7 +86,9 @@ async fn a_refused_stream_is_retried_for_a_write_and_by_seawall_alone() {
         .build()
         .unwrap();
     let error = client.post(format!("http://{address}")).send().await.unwrap_err();
-    assert_eq!((error.effect(), streams.load(SeqCst)), (Effect::NotApplied, 3));
+    assert_eq!((error.effect(), streams.load(SeqCst)), (Effect::NotApplied, 4));
+    // The first refusal is routine, and costs no attempt.
+    assert_eq!(error.attempts(), 3);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod chain;
 mod clients;
+mod connections;
 mod grpc;
 mod load;
 mod serving;

@@ -11,12 +11,15 @@ use super::error::{Checked, require, require_timeout};
 pub struct DeadlineSettings {
     /// The time for all attempts, the waits between them and the response body. On a server, the
     /// time until the response head.
+    ///
+    /// Until it is set, its 30 s bound only the wait for an answer and each silence in a body, so
+    /// that a transfer which is making progress is never cut.
     pub total: Limit<Duration>,
     /// The time for one attempt.
     pub attempt: Limit<Duration>,
-    /// The time to open a connection, on clients that Seawall builds.
+    /// The time to resolve a name and open a connection, on clients that Seawall builds.
     pub connect: Limit<Duration>,
-    /// The longest gap in the body of a stream.
+    /// The longest silence in a stream.
     pub idle: Limit<Duration>,
     /// Whether requests tell the dependency how much time is left.
     pub propagate: bool,
@@ -41,7 +44,9 @@ impl Default for DeadlineSettings {
         Self {
             total: Limit::Of(Duration::from_secs(30)),
             attempt: Limit::Unlimited,
-            connect: Limit::Of(Duration::from_secs(3)),
+            // A dead first name server costs 5 s, and three attempts must fit in the total, so
+            // that a write which never connected is still known to be unsent.
+            connect: Limit::Of(Duration::from_secs(9)),
             idle: Limit::Of(Duration::from_secs(5 * 60)),
             propagate: true,
             header: "grpc-timeout".to_owned(),

@@ -9,6 +9,7 @@ mod hedge;
 mod limit;
 mod pace;
 mod retry;
+mod statuses;
 
 pub use self::bulkhead::{BulkheadSettings, Priority};
 pub use self::circuit::{CircuitSettings, Window};
@@ -20,6 +21,7 @@ pub use self::hedge::HedgeSettings;
 pub use self::limit::Limit;
 pub use self::pace::{PaceSettings, Rate};
 pub use self::retry::{Backoff, BudgetSettings, Jitter, RetrySettings};
+pub use self::statuses::Statuses;
 
 /// The settings in force for a dependency, a server, or one of their operations.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,8 +44,7 @@ pub struct Settings {
     /// Reads a response of up to this many bytes whole before returning it, so that a failure in
     /// its body is retried too. A longer one streams on from there.
     pub buffer_response: Option<usize>,
-    /// Responses are long-lived: deadlines cover only the head, and `deadline.idle` bounds each
-    /// gap in the body.
+    /// Calls are long-lived, so `deadline.idle` bounds each silence in place of the built-in total.
     pub streaming: bool,
     /// The dependency honours `Idempotency-Key`, so writes get one and may be repeated.
     pub idempotency_keys: bool,
@@ -66,6 +67,21 @@ pub struct Settings {
     pub critical: bool,
     /// Who answers for it. It is shown, and changes nothing.
     pub owner: Option<String>,
+    /// Which of the fields above were set to their default value on purpose.
+    #[doc(hidden)]
+    pub explicit: Explicit,
+}
+
+/// The settings for which stating the default means something other than saying nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Explicit {
+    /// `deadline.total` was set, so it also cuts transfers that are making progress.
+    pub total: bool,
+    /// `read_only` was set, so `false` overrules a safe HTTP method.
+    pub read_only: bool,
+    /// `idempotent` was set, so `false` overrules an idempotent HTTP method.
+    pub idempotent: bool,
 }
 
 /// What a group of settings applies to.
@@ -99,6 +115,7 @@ impl Default for Settings {
             observe_only: false,
             critical: false,
             owner: None,
+            explicit: Explicit::default(),
         }
     }
 }
@@ -112,6 +129,27 @@ impl Settings {
         settings.bulkhead.limit = Some(Limit::Unlimited);
         settings.bulkhead.queue = 1024;
         settings
+    }
+
+    /// These settings after `change`, with a note of which [`Explicit`] ones it assigns.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn changed_by(&self, change: impl Fn(&mut Self)) -> Self {
+        // An assignment cannot be seen directly. But a field that starts with two different
+        // values, and ends with the same one, must have been assigned.
+        let (mut changed, mut other) = (self.clone(), self.clone());
+        other.deadline.total = match self.deadline.total {
+            Limit::Of(total) => Limit::Of(total / 2),
+            Limit::Unlimited => DeadlineSettings::default().total,
+        };
+        (other.read_only, other.idempotent) = (!self.read_only, !self.idempotent);
+        change(&mut changed);
+        change(&mut other);
+        let total = changed.deadline.total;
+        changed.explicit.total |= total == other.deadline.total || total != self.deadline.total;
+        changed.explicit.read_only |= changed.read_only == other.read_only;
+        changed.explicit.idempotent |= changed.idempotent == other.idempotent;
+        changed
     }
 
     /// Checks every field.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Limit;
 use super::error::{Checked, require, require_count, require_share};
+use super::{Limit, SettingsError, Statuses};
 
 /// When and how failed calls are repeated.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +19,13 @@ pub struct RetrySettings {
     pub max_hint: Duration,
     /// The most bytes recorded from a streaming request body. A longer one is sent only once.
     pub max_body: usize,
+    /// The most bytes recorded from all of a dependency's request bodies at one time. Past it,
+    /// further ones are sent only once.
+    pub max_recorded: usize,
+    /// HTTP statuses that are transient, in addition to the built-in ones.
+    pub statuses: Statuses,
+    /// HTTP statuses that are never retried.
+    pub never_statuses: Statuses,
 }
 
 /// Waits that grow from `base` by `factor`, up to `max`.
@@ -69,6 +76,9 @@ impl Default for RetrySettings {
             budget: Limit::Of(BudgetSettings::default()),
             max_hint: Duration::from_secs(60),
             max_body: 1024 * 1024,
+            max_recorded: 64 * 1024 * 1024,
+            statuses: Statuses::default(),
+            never_statuses: Statuses::default(),
         }
     }
 }
@@ -94,6 +104,18 @@ impl RetrySettings {
     pub(super) fn validate(&self) -> Checked {
         Self::validate_attempts(self.attempts)?;
         self.backoff.validate()?;
+        for (field, set) in
+            [("retry.statuses", self.statuses), ("retry.never_statuses", self.never_statuses)]
+        {
+            if let Some(status) = set.invalid {
+                let problem = format!("must hold HTTP statuses from 400 to 599, not {status}");
+                return Err(SettingsError::new(field, problem));
+            }
+        }
+        if let Some(status) = self.statuses.iter().find(|&one| self.never_statuses.contains(one)) {
+            let problem = format!("has {status}, and so has `retry.never_statuses`; remove one");
+            return Err(SettingsError::new("retry.statuses", problem));
+        }
         self.budget.get().as_ref().map_or(Ok(()), BudgetSettings::validate)
     }
 

@@ -37,7 +37,7 @@ impl Deadline {
     /// Puts the Seawall calls that `work` makes under this deadline, unless the current one is
     /// sooner. It does not interrupt `work` itself.
     pub fn scope<F: Future>(self, work: F) -> Scoped<F> {
-        let cutoff = Cutoff { at: self.0, limit: TimeLimit::Inherited };
+        let cutoff = Cutoff::fixed_at(self.0, TimeLimit::Inherited);
         Scoped { work, carried: Some((cutoff, Nanos::MAX)) }
     }
 }
@@ -87,7 +87,8 @@ impl<F: Future> Future for Scoped<F> {
         if let Some((cutoff, patience)) = *this.carried {
             let outer = Scope::current();
             scope.cutoff = outer.cutoff;
-            scope.cutoff.tighten(cutoff.at, cutoff.limit);
+            scope.cutoff.tighten(cutoff.fixed_at, cutoff.fixed_limit);
+            scope.cutoff.tighten_renewable(cutoff.at, cutoff.limit);
             scope.patience = outer.patience.min(patience);
         }
         let (polled, inner) = scope.run(|| this.work.poll(cx));

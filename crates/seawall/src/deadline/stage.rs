@@ -54,12 +54,31 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
         });
         // A request that allows more time is not failing at the usual limit. One that allows
         // less is merely impatient.
-        let patience = configured.max(overridden.unwrap_or_default());
+        let is_stream =
+            call.intent.streaming && limit == TimeLimit::Total && !call.settings().explicit.total;
+        let usual =
+            if is_stream { call.settings().deadline.idle.or_max().into() } else { configured };
+        let patience = usual.max(overridden.unwrap_or_default());
         call.held.patience = call.held.patience.min(patience);
 
         *outside = Some(call.cutoff);
         let asked = if COVERS == ATTEMPT { Cutoff::NEVER } else { call.heed(request.as_ref()) };
-        call.tighten(overridden.unwrap_or(configured), limit);
+        let (is_set, idle) =
+            (call.settings().explicit.total, call.settings().deadline.idle.or_max());
+        if limit == TimeLimit::Attempt || (is_set || overridden.is_some()) && !call.intent.streaming
+        {
+            call.tighten(overridden.unwrap_or(configured), limit);
+        } else if !call.intent.streaming {
+            call.silence = configured;
+            call.tighten_renewable(configured, limit);
+        } else {
+            // Zero would mean that the upload's silences are not bounded apart from the total.
+            call.silence = idle.min(std::time::Duration::from_secs(u32::MAX.into())).into();
+            match overridden.or(is_set.then_some(configured)) {
+                Some(total) => call.tighten_renewable(total, limit),
+                None => call.tighten_renewable(idle.into(), TimeLimit::Idle),
+            }
+        }
         // A server's own limit runs to the response head, and only its caller's covers the body.
         call.body_cutoff = Some(if call.intent.inbound { asked } else { call.cutoff });
         Poll::Ready(ControlFlow::Continue(()))

@@ -99,7 +99,7 @@ impl Held {
     }
 
     #[inline(never)]
-    fn release_slots(&mut self) {
+    pub(crate) fn release_slots(&mut self) {
         if self.slots.crowd > 0 {
             self.report_latency(false, clock::now());
         }

@@ -78,7 +78,8 @@ impl Host {
             return None;
         }
         let operation = key.operation.clone().filter(|_| own != shared);
-        let key = Key { origin: None, operation, partition: key.partition.clone() }.into_owned();
+        let key =
+            Key { operation, partition: key.partition.clone(), ..Key::default() }.into_owned();
         let mut quotas = self.quotas.lock();
         if quotas.len() == quotas.capacity() {
             quotas.retain(|_, quota| quota.strong_count() > 0);

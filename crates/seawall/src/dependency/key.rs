@@ -22,6 +22,8 @@ pub(crate) struct Key<'r> {
     pub(crate) origin: Option<Origin<'r>>,
     pub(crate) operation: Option<Cow<'r, str>>,
     pub(crate) partition: Option<Cow<'r, str>>,
+    /// Which of the dependency's gRPC channels it goes through, where the origin is not known.
+    pub(crate) channel: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +49,7 @@ impl Key<'_> {
             }),
             operation: self.operation.map(own),
             partition: self.partition.map(own),
+            channel: self.channel,
         })
     }
 

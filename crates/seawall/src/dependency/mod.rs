@@ -1,5 +1,6 @@
 //! A named dependency, and the state that it owns.
 
+mod channel;
 mod condition;
 mod existence;
 mod governor;
@@ -18,6 +19,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+pub(crate) use self::channel::{Channel, Channels};
 pub(crate) use self::condition::Condition;
 pub(crate) use self::existence::Existence;
 pub(crate) use self::held::Held;
@@ -40,6 +42,8 @@ pub(crate) struct Common {
     table: Weak<Table>,
     pub(crate) reporter: Reporter,
     pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) recorded: crate::http::body::RecordedBytes,
+    pub(crate) channels: Channels,
     #[cfg(feature = "stale")]
     pub(crate) stale: std::sync::OnceLock<crate::http::stale::Store>,
 }
@@ -65,6 +69,8 @@ impl Dependency {
             table: table.clone(),
             reporter: Reporter::new(observers),
             lifecycle,
+            recorded: Arc::default(),
+            channels: Channels::default(),
             #[cfg(feature = "stale")]
             stale: std::sync::OnceLock::new(),
         };

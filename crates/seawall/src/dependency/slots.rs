@@ -107,7 +107,7 @@ impl Slots {
     }
 
     #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.taken == [false; 2] && !self.is_waiting()
     }
 

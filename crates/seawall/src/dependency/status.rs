@@ -16,6 +16,8 @@ pub struct KeyStatus {
     pub operation: Option<String>,
     /// The partition.
     pub partition: Option<String>,
+    /// Which gRPC channel it is, counted from 0 in the order that they were wrapped.
+    pub channel: u32,
     /// Where its circuit stands.
     #[serde(serialize_with = "by_name")]
     pub circuit: State,
@@ -43,6 +45,7 @@ impl KeyStatus {
             origin: lane.names().origin.clone(),
             operation: lane.names().operation.clone(),
             partition: lane.partition().map(str::to_owned),
+            channel: lane.lasting.key.0.channel,
             circuit: lane.lasting.circuit.state(),
             has_own_limit: lane.gates[0].is_some(),
             limit: limiter.map(|limiter| limiter.limit()).filter(|&limit| limit != u32::MAX),

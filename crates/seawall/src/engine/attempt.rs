@@ -7,7 +7,7 @@ use seawall_core::{Health, Nanos, Time, Verdict};
 
 use super::{Call, Outcome};
 use crate::event::EventKind;
-use crate::protocol::{Protocol, Replay, Stamp};
+use crate::protocol::{Phase, Protocol, Replay, Safety, Stamp};
 use crate::scope::{Enclosing, Feedback, Scope};
 use crate::{BoxError, Error, ErrorKind};
 
@@ -18,9 +18,15 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         let remaining = self.nanos_left();
         let is_deadline_layer = self.body_cutoff.is_some();
         let is_stale = self.has_waited || self.report.attempts > 0;
+        let (deadline, is_told) = (self.deadline(), self.cutoff.is_set() && !self.intent.streaming);
+        let progress = self.held.upload.as_ref().map(|upload| upload.progress());
+        let fixed =
+            (is_told && deadline.fixed().is_set()).then(|| self.now().until(deadline.fixed_at));
         let stamp = Stamp {
-            remaining: Some(remaining.duration())
-                .filter(|_| self.cutoff.is_set() && !self.intent.streaming),
+            is_renewable: deadline.is_renewable(),
+            fixed,
+            is_uploading: progress.is_some_and(|progress| progress.phase != Phase::Ended),
+            remaining: Some(remaining.duration()).filter(|_| is_told),
             effective: is_deadline_layer.then_some(&self.held.lane.effective),
             previous_attempts: self.report.attempts,
         };
@@ -29,11 +35,11 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     }
 
     /// The saved request, to send again. `None` if its body outgrew what can be recorded.
-    pub(crate) fn restore_whole(&self) -> Option<Req>
+    pub(crate) fn restore_whole(&mut self) -> Option<Req>
     where
         P: Replay<Req>,
     {
-        self.saved.as_ref().filter(|saved| P::is_whole(saved)).and_then(P::restore)
+        self.saved.as_mut().filter(|saved| P::is_whole(saved)).and_then(P::restore)
     }
 
     /// Hands the request to the inner service through `send`.
@@ -77,19 +83,20 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
 
     #[inline(always)]
     fn run_beneath<T>(
-        &self,
+        &mut self,
         enclosing: Enclosing,
         now: Option<Time>,
         work: impl FnOnce() -> T,
     ) -> (T, Feedback) {
+        let cutoff = self.deadline();
         let _entered = self.extra(|extras| &extras.span).map(enter);
-        Scope { cutoff: self.cutoff, patience: self.held.patience, now, enclosing, ..Scope::EMPTY }
-            .run(work)
+        Scope { cutoff, patience: self.held.patience, now, enclosing, ..Scope::EMPTY }.run(work)
     }
 
     #[inline(always)]
-    pub(super) fn is_expired(&self) -> bool {
-        self.fired >= Some(self.cutoff.at)
+    pub(super) fn is_expired(&mut self) -> bool {
+        let fired = self.fired;
+        fired.is_some_and(|fired| fired >= self.deadline().at)
     }
 
     /// Classifies a result. A response that an inner layer has seen brings its own report.
@@ -97,13 +104,19 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     pub(crate) fn judge(&self, result: Result<P::Response, BoxError>) -> Outcome<P::Response> {
         match result {
             Ok(response) => {
-                let mut verdict = self.protocol.judge(&response);
+                let mut verdict = self.protocol.judge(&response, self.settings());
                 let report = self.protocol.report(&response);
                 let attempts = report.map_or(1, |report| report.attempts);
                 verdict.effect = report.map_or(verdict.effect, |report| report.effect);
                 Outcome { result: Ok(response), verdict, attempts }
             }
-            Err(error) => Outcome::failed(self.protocol.judge_error(error)),
+            Err(error) => {
+                let returned_by =
+                    error.downcast_ref::<Error>().and_then(|error| error.0.returned_by);
+                let is_next_layer =
+                    returned_by.is_some() && returned_by == self.types.map(|[_, inner]| inner);
+                Outcome::failed(self.protocol.judge_error(error, is_next_layer))
+            }
         }
     }
 
@@ -118,6 +131,8 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         if let Poll::Ready(outcome) = slot {
             if !outcome.verdict.is_final_answer() {
                 self.weigh_failure(outcome);
+            } else if self.report.effect == seawall_core::Effect::Unknown {
+                self.reconsider(outcome);
             }
             self.count(outcome);
         }
@@ -128,6 +143,20 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         self.report.attempts = self.report.attempts.saturating_add(outcome.attempts);
         self.report.effect = self.report.effect.max(outcome.verdict.effect);
         self.close_span(outcome);
+    }
+
+    #[cold]
+    fn reconsider(&mut self, outcome: &mut Outcome<P::Response>) {
+        let (Ok(response), Some(saved), false) =
+            (&outcome.result, &self.saved, self.intent.safety == Safety::Read)
+        else {
+            return;
+        };
+        match self.protocol.reconsider(response, saved, self.intent.safety) {
+            Some(Ok(verdict)) => outcome.verdict = verdict,
+            Some(Err(error)) => *outcome = Outcome::failed(error),
+            None => {}
+        }
     }
 
     /// Corrects a verdict with what only the call knows: whose fault the failure may really be.
@@ -148,13 +177,19 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         {
             outcome.verdict = Verdict::NEUTRAL;
         }
+        if let (Err(error), Some(saved), false) =
+            (&outcome.result, &self.saved, self.intent.safety == Safety::Read)
+        {
+            self.protocol.prove(saved, error, &mut outcome.verdict);
+        }
+        self.turnovers.count(&mut outcome.verdict);
         outcome.verdict.spent |= self.nested_spent;
     }
 
     /// Whether the attempt had less than the configured time, and used most of what it had.
     fn was_cut_short_by_caller(&mut self) -> bool {
         let Some(sent_at) = self.held.sent_at else { return false };
-        let allowed = sent_at.until(self.cutoff.at);
+        let allowed = sent_at.until(self.deadline().at);
         !had_full_timeout(allowed.into(), self.held.patience)
             && self.now().since(sent_at) >= allowed / 2
     }
@@ -176,7 +211,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         };
         verdict.expired = true;
         verdict.spent = was_sent && self.nested_spent;
-        let limit = self.cutoff.limit;
+        let limit = self.deadline().limit;
         self.emit(EventKind::TimedOut { limit });
         let error = Error::of(ErrorKind::Timeout(limit), verdict);
         Outcome { attempts: u32::from(was_sent), ..Outcome::failed(error) }

@@ -14,7 +14,7 @@ use super::{Entry, Outcome};
 use crate::dependency::{Held, LaneRef};
 use crate::event::EventKind;
 use crate::fallback::Keeper;
-use crate::protocol::{Intent, Protocol, Replay, Safety};
+use crate::protocol::{Intent, Phase, Protocol, Replay, Safety};
 use crate::scope::{Cutoff, Enclosing, Scope};
 use crate::{Error, ErrorKind, Report, Settings, SettingsError, TimeLimit, clock, hedge};
 
@@ -54,6 +54,15 @@ pub struct Call<P: Protocol<Req>, Req> {
     pub(super) wake_at: Time,
     /// The latest time for which a timer has fired.
     pub(super) fired: Option<Time>,
+    /// When its renewable limits began to run.
+    pub(crate) began: Option<Time>,
+    /// When its response last made progress while it was being read whole.
+    pub(super) moved_at: Option<Time>,
+    /// The longest silence in a body, if progress renews the deadline.
+    pub(crate) silence: Nanos,
+    pub(super) turnovers: seawall_core::retry::Turnovers,
+    /// The types of its own service and of the inner one.
+    pub(crate) types: Option<[typeid::ConstTypeId; 2]>,
 }
 
 /// What few calls have. Out of line, it is not moved and dropped with every one.
@@ -77,7 +86,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         let is_retried = enclosing == Enclosing::Attempting;
         let is_next_layer = is_retried || enclosing == Enclosing::Calling;
         if !is_next_layer {
-            cutoff.limit = TimeLimit::Inherited;
+            (cutoff.limit, cutoff.fixed_limit) = (TimeLimit::Inherited, TimeLimit::Inherited);
         }
         Self {
             protocol,
@@ -98,6 +107,11 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             clock,
             wake_at: Time::NEVER,
             fired: None,
+            began: None,
+            moved_at: None,
+            silence: Nanos::MAX,
+            turnovers: Default::default(),
+            types: None,
         }
     }
 
@@ -107,6 +121,12 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         let (intent, settings) = (&mut self.intent, self.held.lane.settings());
         intent.streaming |= settings.streaming;
         intent.is_health_check = settings.health_check.unwrap_or(intent.is_health_check);
+        let most = match settings.explicit {
+            explicit if explicit.idempotent && !settings.idempotent => Safety::Write,
+            explicit if explicit.read_only && !settings.read_only => Safety::Idempotent,
+            _ => Safety::Read,
+        };
+        intent.safety = intent.safety.max(intent.implied.min(most));
         if settings.read_only {
             intent.safety = Safety::Read;
         } else if settings.idempotent {
@@ -119,7 +139,10 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         if let Some(attempts) = self.intent.overridden(|overrides| overrides.attempts) {
             RetrySettings::validate_attempts(attempts)?;
         }
-        self.held.upload = self.protocol.upload(request);
+        self.held.upload = self.protocol.upload(request, self.intent.streaming);
+        if self.held.upload.is_some() {
+            self.began = Some(self.now());
+        }
         let wants_key = self.settings().idempotency_keys && self.intent.safety != Safety::Read;
         if (wants_key || self.intent.has_key)
             && let Some(key) = self.protocol.attach_key(request)?
@@ -188,7 +211,44 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
 
     #[inline(always)]
     pub(crate) fn nanos_left(&mut self) -> Nanos {
-        if self.cutoff.is_set() { self.now().nanos_until(self.cutoff.at) } else { Nanos::MAX }
+        if self.cutoff.is_set() { self.now().nanos_until(self.deadline().at) } else { Nanos::MAX }
+    }
+
+    /// How much later the renewable limits end, thanks to the progress so far.
+    fn credit(&self) -> Nanos {
+        let moved_at = self.held.upload.as_ref().and_then(|upload| upload.progress().moved_at);
+        let moved = moved_at.max(self.moved_at).zip(self.began);
+        moved.map_or(Nanos::ZERO, |(moved_at, began)| moved_at.nanos_since(began))
+    }
+
+    /// The cutoff, as progress has renewed it.
+    #[inline(always)]
+    pub(crate) fn deadline(&mut self) -> Cutoff {
+        if self.held.upload.is_none() && self.moved_at.is_none() || !self.cutoff.is_renewable() {
+            return self.cutoff;
+        }
+        let mut at = self.cutoff.at + self.credit();
+        let progress = self.held.upload.as_ref().map(|upload| upload.progress());
+        if let Some((progress, began)) = progress.zip(self.began)
+            && let (Phase::Flowing | Phase::Stalled, Some(moved_at)) =
+                (progress.phase, progress.moved_at)
+            && self.silence != Nanos::MAX
+        {
+            let if_ended_now = self.now() + self.cutoff.at.nanos_since(began);
+            at = at.max(if_ended_now.min(moved_at + self.silence));
+        }
+        self.cutoff.renewed(at)
+    }
+
+    /// Allows at most `timeout` from now, or from the latest progress.
+    #[inline(always)]
+    pub(crate) fn tighten_renewable(&mut self, timeout: Nanos, limit: TimeLimit) {
+        if timeout != Nanos::MAX {
+            let now = self.now();
+            let at = now + timeout - self.credit();
+            self.began.get_or_insert(now);
+            self.cutoff.tighten_renewable(at, limit);
+        }
     }
 
     /// `retry.attempts`, or what the request put in its place.
@@ -212,15 +272,25 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     #[inline(always)]
     pub(crate) fn heed(&mut self, request: Option<&Req>) -> Cutoff {
         let effective = &self.held.lane.effective;
-        let Some(timeout) =
-            request.and_then(|request| self.protocol.requested_timeout(request, effective))
-        else {
-            return Cutoff::NEVER;
+        let Some(request) = request else { return Cutoff::NEVER };
+        let mut requested = self.protocol.requested_timeout(request, effective);
+        let slot = if self.held.upload.is_some() {
+            &mut requested.renewable
+        } else {
+            &mut requested.fixed
         };
-        let asked = Cutoff { at: self.now() + timeout, limit: TimeLimit::Inherited };
-        let is_ours = self.cutoff.is_set() && asked.at + SAME_DEADLINE >= self.cutoff.at;
-        if !is_ours {
-            self.cutoff = asked;
+        *slot = slot.iter().copied().chain(requested.after_upload).min();
+        let mut asked = Cutoff::NEVER;
+        if let Some(timeout) = requested.fixed {
+            asked.tighten(self.now() + timeout, TimeLimit::Inherited);
+            if asked.at + SAME_DEADLINE < self.cutoff.fixed_at {
+                self.cutoff.tighten(asked.at, TimeLimit::Inherited);
+            }
+        }
+        if let Some(timeout) = requested.renewable
+            && self.now() + timeout + SAME_DEADLINE < self.cutoff.at
+        {
+            self.tighten_renewable(timeout.into(), TimeLimit::Inherited);
         }
         asked
     }
@@ -237,10 +307,14 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         P: Replay<Req>,
     {
         if let (None, Some(request)) = (&self.saved, request) {
-            let (saved, upload) = P::save(request, self.settings().retry.max_body);
-            self.saved = Some(saved);
-            if upload.is_some() {
-                self.held.upload = upload;
+            let terms = crate::protocol::SaveTerms {
+                retry: &self.held.lane.settings().retry,
+                recorded: &self.held.lane.common().recorded,
+                is_write: self.intent.safety != Safety::Read,
+            };
+            self.saved = Some(self.protocol.save(request, &mut self.held.upload, terms));
+            if self.held.upload.is_some() && self.began.is_none() {
+                self.began = Some(self.now());
             }
         }
     }
@@ -277,7 +351,16 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             Self::new(self.protocol.clone(), self.held.lane.clone(), self.intent.clone());
         fork.held.patience = self.held.patience;
         fork.report.attempts = 1;
-        Self { cutoff, is_next_layer: false, is_retried: true, is_racing: true, ..fork }
+        Self {
+            cutoff,
+            types: self.types,
+            silence: self.silence,
+            began: self.began,
+            is_next_layer: false,
+            is_retried: true,
+            is_racing: true,
+            ..fork
+        }
     }
 }
 

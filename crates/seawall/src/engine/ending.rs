@@ -44,8 +44,15 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         }
         match result {
             Ok(mut response) => {
-                let terms =
-                    BodyTerms { cutoff: self.body_cutoff, streaming: self.intent.streaming };
+                let terms = BodyTerms {
+                    cutoff: self.body_cutoff,
+                    silence: if self.intent.inbound {
+                        seawall_core::Nanos::MAX
+                    } else {
+                        self.silence
+                    },
+                    streaming: self.intent.streaming,
+                };
                 self.protocol.watch(&mut response, &mut self.held, terms);
                 self.held.end();
                 if verdict.hint.is_some() {
@@ -72,7 +79,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             .extra(|extras| &extras.idempotency_key)
             .cloned()
             .or(details.idempotency_key.take());
-        details.from_next_layer = self.is_next_layer;
+        details.returned_by = self.types.map(|[own, _]| own);
         if details.names.as_ref().is_none_or(|names| names.dependency.is_none()) {
             details.names = Some(self.held.lane.names().clone());
         }

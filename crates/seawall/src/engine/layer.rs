@@ -76,10 +76,13 @@ fn unnamed(rules: Rules) -> Dependency {
     Dependency::new(None, Arc::new(rules), Arc::default(), Arc::default())
 }
 
-impl<K: Clone, P: Clone, S> Layer<S> for StageLayer<K, P> {
+impl<K: Clone, P: Clone + Sealed, S> Layer<S> for StageLayer<K, P> {
     type Service = StageService<K, P, S>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        StageService { layer: self.clone(), inner }
+        let (mut layer, mut channel) = (self.clone(), None);
+        let channels = &self.dependency.common().channels;
+        layer.protocol.number_channel(|| channel.insert(Arc::new(channels.lowest_free())).number);
+        StageService { layer, inner, _channel: channel }
     }
 }

@@ -18,6 +18,7 @@ use crate::protocol::Receive;
 pub struct StageService<K, P, S> {
     pub(super) layer: StageLayer<K, P>,
     pub(super) inner: S,
+    pub(super) _channel: Option<std::sync::Arc<crate::dependency::Channel>>,
 }
 
 impl<K, P, S, Req> Service<Req> for StageService<K, P, S>
@@ -41,7 +42,8 @@ where
         let StageLayer { stages, protocol, dependency } = &self.layer;
         let (stages, mut protocol) = (stages.clone(), protocol.clone());
         let (target, intent) = protocol.inspect(&request);
-        let call = Call::new(protocol, dependency.lane(target), intent);
+        let mut call = Call::new(protocol, dependency.lane(target), intent);
+        call.types = Some([typeid::ConstTypeId::of::<Self>(), typeid::ConstTypeId::of::<S>()]);
         ResponseFuture::start(stages, call, request, &mut self.inner)
     }
 }

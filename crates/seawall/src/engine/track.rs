@@ -208,7 +208,7 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
     #[inline(always)]
     fn poll_timer(&mut self, timer: &mut Timer, held_back: bool, cx: &mut Context<'_>) -> Poll<()> {
         let call = &mut self.call;
-        let mut cutoff = call.cutoff.at;
+        let mut cutoff = call.deadline().at;
         if call.is_next_layer {
             let outer = Scope::current();
             // The layer above has a timer for it, and polls once more when that fires.
@@ -228,6 +228,16 @@ impl<K: Stage<P, Req>, P: Protocol<Req>, Req> Progress<K, P, Req> {
     #[inline(always)]
     pub(super) fn resume(&mut self) {
         self.call.forget_time();
+        if self
+            .call
+            .held
+            .upload
+            .as_ref()
+            .is_some_and(|upload| upload.progress().phase == crate::protocol::Phase::Unobservable)
+            && self.call.now() < self.call.deadline().at
+        {
+            self.call.moved_at = Some(self.call.now());
+        }
         if self.call.is_next_layer
             && let Scope { enclosing: Enclosing::Expiring, cutoff, .. } = Scope::current()
         {

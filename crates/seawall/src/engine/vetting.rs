@@ -41,7 +41,12 @@ impl<Res> Vetting<Res> {
     ) -> Poll<Result<Res, BoxError>> {
         call.forget_time();
         if let Some(response) = &mut self.response {
-            ready!(call.protocol.poll_vet(response, self.cap, cx))?;
+            let before = call.protocol.vetted_len(response);
+            let polled = call.protocol.poll_vet(response, self.cap, cx);
+            if polled.is_pending() && call.protocol.vetted_len(response) > before {
+                call.moved_at = Some(call.now());
+            }
+            ready!(polled)?;
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }

@@ -51,10 +51,14 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         let reserved = reserved.fold(Duration::ZERO, Duration::saturating_add);
         if !reserved.is_zero() && call.cutoff.is_set() {
             let remaining = call.remaining();
-            call.tighten(
-                remaining.saturating_sub(reserved).max(remaining / 2).into(),
-                TimeLimit::Fallback,
-            );
+            let share = |left: Duration| left.saturating_sub(reserved).max(left / 2).into();
+            let fixed = call.now().until(call.cutoff.fixed_at);
+            if call.cutoff.is_renewable() {
+                call.tighten_renewable(share(remaining), TimeLimit::Fallback);
+            }
+            if fixed != Duration::MAX {
+                call.tighten(share(fixed), TimeLimit::Fallback);
+            }
         }
     }
 
@@ -181,13 +185,13 @@ impl<P: Replay<Req>, Req> Ladder<P, Req> {
         request: &mut Option<Req>,
     ) -> Entry<P::Response> {
         call.report.effect = Effect::NotApplied;
+        let deadline = call.deadline().at;
         let (now, max_hint) = (call.now(), call.settings().retry.max_hint);
         let Some(descent) = &mut state.descent else {
             return Poll::Ready(ControlFlow::Continue(()));
         };
         descent.step = Step::Done;
-        let can_wait =
-            descent.not_before < call.cutoff.at && descent.not_before.since(now) <= max_hint;
+        let can_wait = descent.not_before < deadline && descent.not_before.since(now) <= max_hint;
         if can_wait && call.report.attempts < call.max_attempts() {
             if now < descent.not_before {
                 descent.step = Step::Resending;
@@ -250,7 +254,7 @@ impl<P: Replay<Req>, Req> Rung<P, Req> {
                 answer
             }
         };
-        let mut request = P::restore(call.saved.as_ref()?)?;
+        let mut request = P::restore(call.saved.as_mut()?)?;
         if matches!(self.source, Source::Service(_)) {
             P::hand_over(&mut request, &self.handover);
         }

@@ -36,7 +36,16 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for Ladder<P, Req> {
             Some(primary) => call.settings().fallback.total_given(primary.duration()).into(),
             None => call.held.lane.effective.fallback_total,
         };
-        call.tighten(total, TimeLimit::Fallback);
+        let settings = call.settings();
+        let is_set = settings.explicit.total || call.intent.overridden(|own| own.total).is_some();
+        if settings.fallback.total.is_some() || is_set && !call.intent.streaming {
+            call.tighten(total, TimeLimit::Fallback);
+        } else if is_set || !call.intent.streaming {
+            call.tighten_renewable(total, TimeLimit::Fallback);
+        } else {
+            let total = settings.fallback.total_given(settings.deadline.idle.or_max());
+            call.tighten_renewable(total.into(), TimeLimit::Fallback);
+        }
         state.end = call.cutoff;
         if self.0.has_reserves {
             self.leave_time_for(0..self.0.rungs.len(), call);

@@ -10,8 +10,6 @@ use http::header::RETRY_AFTER;
 use http::{Response, StatusCode};
 use http_body::Frame;
 
-use crate::http::Http;
-use crate::protocol::Protocol;
 use crate::{Body, BoxError, Error};
 
 /// Marks a [`FaultLayer`](super::FaultLayer) for HTTP and gRPC.
@@ -63,10 +61,8 @@ impl<Res> Reply<Res> for AnyReply {
     type Response = Res;
 
     fn status(status: StatusCode, hint: Option<Duration>) -> Result<Res, BoxError> {
-        let verdict = Protocol::<http::Request<()>>::judge(&Http::new(), &response(status, hint)?);
-        let mut error = Error::new(format!("injected status {status}"), verdict);
-        error.0.from_next_layer = true;
-        Err(error.into())
+        let verdict = crate::http::verdict(status, response(status, hint)?.headers());
+        Err(Error::new(format!("injected status {status}"), verdict).into())
     }
 
     fn pass(response: Res, reset_after: Option<usize>) -> Result<Res, BoxError> {

@@ -36,11 +36,19 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let (fault, fresh) = (self.layer.next_fault(), self.inner.clone());
         let mut ready = mem::replace(&mut self.inner, fresh);
+        let own_type = typeid::ConstTypeId::of::<Self>();
+        // The inner service was not called, so an injected error speaks for this whole service.
+        let injected = move |mut error: BoxError| {
+            if let Some(error) = error.downcast_mut::<Error>() {
+                error.0.returned_by = Some(own_type);
+            }
+            error
+        };
         Box::pin(async move {
             match fault {
-                Fault::Refused => return Err(unsent().into()),
+                Fault::Refused => return Err(injected(unsent().into())),
                 Fault::Reset => return Err(reset().into()),
-                Fault::Status(status, hint) => return R::status(status, hint),
+                Fault::Status(status, hint) => return R::status(status, hint).map_err(injected),
                 Fault::Hang => pending().await,
                 Fault::Delay(delay) => tokio::time::sleep(delay).await,
                 Fault::None | Fault::ResetInBody(_) | Fault::LostReply => {}
@@ -56,8 +64,5 @@ where
 }
 
 fn unsent() -> Error {
-    let mut error = Error::new(io::Error::from(io::ErrorKind::ConnectionRefused), Verdict::UNSENT);
-    // It speaks for the whole service, which has not been called.
-    error.0.from_next_layer = true;
-    error
+    Error::new(io::Error::from(io::ErrorKind::ConnectionRefused), Verdict::UNSENT)
 }

@@ -22,6 +22,7 @@ enum Node {
     Whole(i64),
     Number(f64),
     Table(BTreeMap<String, Node>),
+    List(Vec<Node>),
     Other(serde::de::IgnoredAny),
 }
 
@@ -201,7 +202,15 @@ impl Reader<'_> {
             Node::Bool(value) => value.to_string(),
             Node::Whole(value) => value.to_string(),
             Node::Number(value) => value.to_string(),
-            Node::Other(_) => {
+            Node::List(items) if name.ends_with("statuses") => {
+                let items = items.iter().map(|item| match item {
+                    Node::Whole(number) => number.to_string(),
+                    Node::Text(text) => text.clone(),
+                    _ => "?".to_owned(),
+                });
+                format!("[{}]", items.collect::<Vec<_>>().join(", "))
+            }
+            Node::List(_) | Node::Other(_) => {
                 return Err(self.error(format!("{table}.{name}"), "must be one value, not a list"));
             }
         };

@@ -52,6 +52,7 @@ fn group(keys: &[&Key], depth: usize, defaults: &Settings) -> Value {
     };
     let forms = (key.forms)().into_iter().map(|form| match form {
         Form::Type(name) => json!({ "type": name }),
+        Form::Numbers => json!({ "type": "array", "items": { "type": "integer" } }),
         Form::Word(word) => json!({ "const": word }),
         Form::Pattern(pattern) => json!({ "type": "string", "pattern": pattern }),
     });

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_core::settings::{BudgetSettings, HeaderFormat, Jitter, Limit, Priority, Rate, Window};
+use seawall_core::settings::{
+    BudgetSettings, HeaderFormat, Jitter, Limit, Priority, Rate, Statuses, Window,
+};
 
 use crate::Settings;
 
@@ -17,6 +19,8 @@ pub(crate) enum Form {
     Type(&'static str),
     Word(&'static str),
     Pattern(&'static str),
+    /// A list of whole numbers.
+    Numbers,
 }
 
 const DURATION: Form = Form::Pattern(r"^\s*([0-9]+(\.[0-9]+)?\s*[a-zµ]+\s*)+$");
@@ -179,6 +183,23 @@ impl Value for Rate {
 
     fn forms() -> Vec<Form> {
         vec![Form::Pattern(r"^\s*[0-9]+\s*/.+$")]
+    }
+}
+
+impl Value for Statuses {
+    fn parse(text: &str) -> Result<Self, String> {
+        let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let statuses = list.split(',').map(str::trim).filter(|status| !status.is_empty());
+        let statuses = statuses.map(str::parse).collect::<Result<_, _>>();
+        statuses.map_err(|_| "must be a list of HTTP statuses, such as [423, 507]".to_owned())
+    }
+
+    fn show(&self) -> String {
+        format!("{self:?}")
+    }
+
+    fn forms() -> Vec<Form> {
+        vec![Form::Numbers]
     }
 }
 

@@ -7,7 +7,7 @@ pub(crate) mod timeout;
 use http::{HeaderMap, HeaderName};
 
 pub(crate) use self::refusal::{forbid_retry, refusal, status_headers, with_status};
-pub(crate) use self::status::{method_exists, status_code, verdict};
+pub(crate) use self::status::{ABORTED, is_conflict, method_exists, status_code, verdict};
 
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
 
@@ -26,6 +26,12 @@ pub(crate) fn method(path: &str) -> Option<&str> {
             && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.'))
     };
     (is_identifier(service) && is_identifier(method)).then_some(name)
+}
+
+/// Whether `body` is exactly one length-prefixed message, as that of a unary call is.
+pub(crate) fn is_one_message(body: &[u8]) -> bool {
+    let Some(([_, length @ ..], message)) = body.split_first_chunk::<5>() else { return false };
+    u32::try_from(message.len()) == Ok(u32::from_be_bytes(*length))
 }
 
 pub(crate) fn write_previous_attempts(headers: &mut HeaderMap, attempts: u32) {

@@ -13,9 +13,12 @@ pub(super) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pus
 const CANCELLED: u8 = 1;
 const UNKNOWN: u8 = 2;
 pub(super) const DEADLINE_EXCEEDED: u8 = 4;
+const NOT_FOUND: u8 = 5;
+const ALREADY_EXISTS: u8 = 6;
 const PERMISSION_DENIED: u8 = 7;
 pub(super) const RESOURCE_EXHAUSTED: u8 = 8;
-const ABORTED: u8 = 10;
+const FAILED_PRECONDITION: u8 = 9;
+pub(crate) const ABORTED: u8 = 10;
 const UNIMPLEMENTED: u8 = 12;
 pub(super) const INTERNAL: u8 = 13;
 pub(super) const UNAVAILABLE: u8 = 14;
@@ -57,8 +60,33 @@ pub(crate) fn verdict(headers: &HeaderMap) -> Option<Verdict> {
         verdict.hint = pushback(headers);
         verdict.spent = verdict.hint.is_none();
         verdict.transient |= verdict.throttled || code == ABORTED;
+    } else if let Some(delay) = retry_info(headers) {
+        verdict.hint = Some(delay);
+        verdict.transient |= verdict.throttled;
     }
     Some(verdict)
+}
+
+/// Whether the status is one that a write gets when it has already been applied.
+pub(crate) fn is_conflict(code: u8) -> bool {
+    matches!(code, NOT_FOUND | ALREADY_EXISTS | FAILED_PRECONDITION | ABORTED)
+}
+
+/// The delay in a `google.rpc.RetryInfo` detail. tonic's own reader panics on bad base64.
+#[cfg(feature = "tonic")]
+fn retry_info(headers: &HeaderMap) -> Option<Duration> {
+    use base64::Engine as _;
+    use prost::Message as _;
+    use tonic_types::RpcStatusExt as _;
+
+    let encoded = headers.get("grpc-status-details-bin")?.to_str().ok()?.trim_end_matches('=');
+    let details = base64::prelude::BASE64_STANDARD_NO_PAD.decode(encoded).ok()?;
+    tonic_types::Status::decode(&*details).ok()?.get_details_retry_info()?.retry_delay
+}
+
+#[cfg(not(feature = "tonic"))]
+fn retry_info(_: &HeaderMap) -> Option<Duration> {
+    None
 }
 
 /// Unlike `Retry-After`, a value that is negative, unreadable or repeated forbids a retry.

@@ -4,16 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
-use seawall_core::{Effect, Verdict};
+use seawall_core::Verdict;
+use seawall_core::settings::RetrySettings;
 
-use super::headers::retry;
-use super::status;
-use crate::protocol::transport;
+use super::{status, verdict_on_error};
 use crate::{Body, BoxError, Error, Validity, cause, grpc};
 
 type OnResponse = dyn Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync;
+type OnBody = dyn Fn(StatusCode, &HeaderMap, &[u8], Verdict) -> Verdict + Send + Sync;
 type Validator = dyn Fn(&HeaderMap, &[u8]) -> Validity + Send + Sync;
 type OnError = dyn Fn(&cause::Dyn, Verdict) -> Verdict + Send + Sync;
+
+/// The most of an error response's body that a user's classifier is given.
+pub(super) const MAX_ERROR_BODY: usize = 64 * 1024;
 
 /// Classifies the responses to one request.
 #[derive(Clone, Default)]
@@ -26,6 +29,7 @@ pub(super) struct Classifier {
 #[derive(Clone, Default)]
 pub(super) struct UserRules {
     pub(super) response: Option<Arc<OnResponse>>,
+    pub(super) body: Option<Arc<OnBody>>,
     pub(super) error: Option<Arc<OnError>>,
     pub(super) validator: Option<Arc<Validator>>,
 }
@@ -40,33 +44,54 @@ impl Classifier {
         self.user.as_ref()?.validator.as_deref()
     }
 
-    /// The verdict on a response, whose gRPC status is known if it has been read whole.
+    /// Whether the user's classifier wants to see the body of a response with this status.
     #[inline]
-    pub(super) fn response_and_trailers(&self, response: &Response<Body>) -> Verdict {
-        let trailers = if self.grpc { response.body().held_trailers() } else { None };
-        self.response(response.status(), trailers.unwrap_or(response.headers()))
+    pub(super) fn reads_body(&self, status: StatusCode) -> bool {
+        status.as_u16() >= 400 && self.user.as_ref().is_some_and(|user| user.body.is_some())
     }
 
-    /// The verdict on a response head, or on gRPC trailers.
+    /// The verdict on a response, whose gRPC status is known if it has been read whole.
     #[inline]
-    pub(super) fn response(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
+    pub(super) fn response(&self, response: &Response<Body>, retry: &RetrySettings) -> Verdict {
+        let trailers = if self.grpc { response.body().held_trailers() } else { None };
+        let (status, headers) = (response.status(), trailers.unwrap_or(response.headers()));
+        let mut verdict = self.built_in(status, headers);
+        if status.as_u16() >= 400 {
+            status::adjust(&mut verdict, status, headers, retry);
+        }
+        self.ask_user(verdict, status, headers, response.body().read_ahead())
+    }
+
+    /// The verdict on the trailers of a gRPC response.
+    pub(super) fn trailers(&self, trailers: &HeaderMap) -> Verdict {
+        self.ask_user(self.built_in(StatusCode::OK, trailers), StatusCode::OK, trailers, &[])
+    }
+
+    #[inline]
+    fn built_in(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
         let by_grpc = if self.grpc { grpc::verdict(headers) } else { None };
-        let mut verdict = by_grpc.unwrap_or_else(|| status::verdict(status, headers));
-        // A ledger refuses a key whose outcome is in doubt with a status that looks like an answer.
-        let may_be_refusal = by_grpc.is_some() || status.is_client_error();
-        if may_be_refusal && super::stated_effect(headers) == Some(Effect::Unknown) {
-            verdict.effect = Effect::Unknown;
+        by_grpc.unwrap_or_else(|| status::verdict(status, headers))
+    }
+
+    #[inline]
+    fn ask_user(
+        &self,
+        mut verdict: Verdict,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Verdict {
+        let Some(user) = &self.user else { return verdict };
+        if let Some(classify) = &user.response {
+            verdict = classify(status, headers, verdict);
         }
-        match self.user.as_ref().and_then(|user| user.response.as_ref()) {
-            Some(classify) => {
-                let mut verdict = classify(status, headers, verdict);
-                if verdict.transient && verdict.hint.is_none() {
-                    verdict.hint = retry::hint(headers);
-                }
-                verdict
-            }
-            None => verdict,
+        if let Some(classify) = user.body.as_ref().filter(|_| self.reads_body(status)) {
+            verdict = classify(status, headers, &body[..body.len().min(MAX_ERROR_BODY)], verdict);
         }
+        if verdict.transient && verdict.hint.is_none() {
+            verdict.hint = status::hint_for(&verdict, headers);
+        }
+        verdict
     }
 
     pub(super) fn error(&self, error: BoxError) -> Error {
@@ -77,10 +102,6 @@ impl Classifier {
         }
         error
     }
-}
-
-pub(super) fn verdict_on_error(error: &cause::Dyn) -> Verdict {
-    transport::classify(error).unwrap_or(Verdict::PERMANENT)
 }
 
 impl fmt::Debug for Classifier {

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use http::uri::Scheme;
 use http::{HeaderMap, Request, Response, StatusCode, Uri};
@@ -18,7 +17,9 @@ use super::saved::SavedRequest;
 use super::{request, response, vetting};
 use crate::dependency::{Held, Origin, Target};
 use crate::policy::Effective;
-use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Sealed, Stamp, Upload};
+use crate::protocol::{
+    BodyTerms, Intent, Markable, Protocol, Receive, Requested, Safety, Sealed, Stamp, Upload,
+};
 use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, SettingsError, Validity, grpc};
 
 /// The protocol of HTTP and gRPC clients.
@@ -30,16 +31,18 @@ use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, SettingsError, V
 /// use seawall::http::Http;
 /// use seawall::{Seawall, Verdict};
 ///
-/// let github = Http::new().classify(|status, headers, usual| {
-///     let is_quota = status == 403 && headers.contains_key("retry-after");
+/// let shop = Http::new().classify(|status, headers, usual| {
+///     let is_quota = status == 400 && headers.contains_key("x-quota-exceeded");
 ///     if is_quota { Verdict::THROTTLED } else { usual }
 /// });
-/// let layer = Seawall::default().dependency("github").stack(github);
+/// let layer = Seawall::default().dependency("shop").stack(shop);
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Http {
     classifier: Classifier,
+    /// Tells this service's circuits from those of the dependency's other gRPC channels.
+    channel: u32,
 }
 
 impl Http {
@@ -55,6 +58,26 @@ impl Http {
         verdict: impl Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync + 'static,
     ) -> Self {
         self.classifier.user_rules().response = Some(Arc::new(verdict));
+        self
+    }
+
+    /// Classifies responses whose status is 400 or above by their body too, after
+    /// [`classify`](Self::classify). It is given up to 64 KiB, and the caller still gets it all.
+    ///
+    /// ```
+    /// use seawall::{Verdict, http::Http};
+    ///
+    /// // This 429 means that the account has no credit, which waiting does not cure.
+    /// let openai = Http::new().classify_body(|status, _headers, body, usual| {
+    ///     let is_broke = status == 429 && String::from_utf8_lossy(body).contains("insufficient_quota");
+    ///     if is_broke { Verdict::REFUSED } else { usual }
+    /// });
+    /// ```
+    pub fn classify_body(
+        mut self,
+        verdict: impl Fn(StatusCode, &HeaderMap, &[u8], Verdict) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier.user_rules().body = Some(Arc::new(verdict));
         self
     }
 
@@ -79,7 +102,7 @@ impl Http {
     }
 }
 
-impl<B> Protocol<Request<B>> for Http {
+impl<B: 'static> Protocol<Request<B>> for Http {
     type Response = Response<Body>;
     type Output = Response<Body>;
     type Error = Error;
@@ -87,15 +110,25 @@ impl<B> Protocol<Request<B>> for Http {
 
     #[inline]
     fn inspect<'r>(&mut self, request: &'r Request<B>) -> (Target<'r>, Intent) {
-        let (mut target, intent, is_grpc) = request::inspect(request);
+        #[cfg_attr(not(feature = "tonic"), expect(unused_mut))]
+        let (mut target, mut intent, is_grpc) = request::inspect(request);
         self.classifier.grpc = is_grpc;
         target.key.origin = origin(request.uri());
+        // tonic adds the address beneath the layers, so only the service tells channels apart.
+        if is_grpc && target.key.origin.is_none() {
+            target.key.channel = self.channel;
+        }
+        #[cfg(feature = "tonic")]
+        if is_grpc && let Some(timeout) = deadline::own_timeout(request) {
+            intent.overrides.get_or_insert_default().total.get_or_insert(timeout.into());
+        }
         (target, intent)
     }
 
     #[inline]
-    fn upload(&self, request: &Request<B>) -> Option<Arc<Upload>> {
-        request.extensions().get().cloned()
+    fn upload(&self, request: &mut Request<B>, is_needed: bool) -> Option<Arc<Upload>> {
+        let outer = request.extensions().get().cloned();
+        outer.or_else(|| is_needed.then(|| super::upload::track(request))?)
     }
 
     fn attach_key(&self, request: &mut Request<B>) -> Result<Option<Arc<str>>, SettingsError> {
@@ -103,7 +136,11 @@ impl<B> Protocol<Request<B>> for Http {
     }
 
     #[inline]
-    fn requested_timeout(&self, request: &Request<B>, effective: &Effective) -> Option<Duration> {
+    fn requested_timeout(&self, request: &Request<B>, effective: &Effective) -> Requested {
+        #[cfg(feature = "tonic")]
+        if self.classifier.grpc && deadline::own_timeout(request).is_some() {
+            return Requested::default();
+        }
         deadline::read_outbound(request.headers(), effective)
     }
 
@@ -139,11 +176,28 @@ impl<B> Protocol<Request<B>> for Http {
     }
 
     #[inline]
-    fn judge(&self, response: &Response<Body>) -> Verdict {
-        self.classifier.response_and_trailers(response)
+    fn judge(&self, response: &Response<Body>, settings: &Settings) -> Verdict {
+        self.classifier.response(response, &settings.retry)
     }
 
-    fn judge_error(&self, error: BoxError) -> Error {
+    fn vetted_len(&self, response: &Response<Body>) -> usize {
+        response.body().buffered_len()
+    }
+
+    fn reconsider(
+        &self,
+        response: &Response<Body>,
+        saved: &SavedRequest,
+        safety: Safety,
+    ) -> Option<Result<Verdict, Error>> {
+        super::conflict::reconsider(response, saved.method(), safety)
+    }
+
+    fn prove(&self, saved: &SavedRequest, error: &Error, verdict: &mut Verdict) {
+        saved.prove(error, verdict);
+    }
+
+    fn judge_error(&self, error: BoxError, _: bool) -> Error {
         self.classifier.error(error)
     }
 
@@ -170,8 +224,11 @@ impl<B> Protocol<Request<B>> for Http {
         &self,
         mut response: Response<Body>,
         report: &Report,
-        _: &Verdict,
+        verdict: &Verdict,
     ) -> Response<Body> {
+        if response.status().as_u16() >= 400 {
+            response.extensions_mut().insert(response::Classified(*verdict));
+        }
         response::annotate(&mut response, report);
         response
     }
@@ -181,7 +238,7 @@ impl<B> Protocol<Request<B>> for Http {
     }
 }
 
-impl<B, ResBody> Receive<Request<B>, Response<ResBody>> for Http
+impl<B: 'static, ResBody> Receive<Request<B>, Response<ResBody>> for Http
 where
     ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
@@ -199,7 +256,17 @@ impl Markable for Http {
     }
 }
 
-impl Sealed for Http {}
+impl Sealed for Http {
+    fn number_channel(&mut self, number: impl FnOnce() -> u32) {
+        self.channel = number();
+    }
+}
+
+impl super::saved::Wire for Http {
+    fn is_grpc(&self) -> bool {
+        self.classifier.grpc
+    }
+}
 
 #[inline]
 pub(super) fn origin(uri: &Uri) -> Option<Origin<'_>> {

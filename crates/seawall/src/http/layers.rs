@@ -56,14 +56,14 @@ impl BulkheadLayer<Inbound> {
     }
 }
 
-impl<B> FallbackLayer<Http, Request<B>> {
+impl<B: 'static> FallbackLayer<Http, Request<B>> {
     /// For an HTTP or gRPC client.
     pub fn http(ladder: Ladder<Http, Request<B>>) -> Self {
         Self::new(Http::new(), ladder)
     }
 }
 
-impl<B> FallbackLayer<Inbound, Request<B>> {
+impl<B: 'static> FallbackLayer<Inbound, Request<B>> {
     /// For a server, to answer when its handler fails.
     pub fn server(ladder: Ladder<Inbound, Request<B>>) -> Self {
         Self::new(Inbound::new(), ladder)

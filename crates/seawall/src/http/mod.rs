@@ -6,6 +6,7 @@
 pub(crate) mod body;
 mod classifier;
 mod client;
+mod conflict;
 mod handover;
 pub(crate) mod headers;
 mod health_check;
@@ -20,12 +21,13 @@ mod server;
 #[cfg(feature = "stale")]
 pub(crate) mod stale;
 mod status;
+mod upload;
 mod vetting;
 
 pub use self::body::ReplayBody;
 pub use self::client::Http;
 pub use self::problem::{problem, state_effect, stated_effect};
-pub use self::rules::{Redirected, is_grpc, is_harmless_header, verdict};
+pub use self::rules::{Redirected, is_grpc, is_harmless_header, verdict, verdict_on_error};
 pub use self::server::Inbound;
 #[cfg(feature = "stale")]
 pub use self::stale::{Witness, WitnessLayer, witness};

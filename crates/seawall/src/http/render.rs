@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderValue, Response, StatusCode};
-use seawall_core::Effect;
+use seawall_core::{Effect, Verdict};
 
 use super::headers::retry;
 use crate::{Body, Error, ErrorKind};
@@ -70,6 +70,10 @@ impl From<Error> for Response<Body> {
     fn from(mut error: Error) -> Self {
         // Whatever became of that call, the handler had started.
         error.0.verdict.effect = Effect::Unknown;
+        // An error status was a good answer from the dependency, but this 502 is not one from us.
+        if error.0.verdict.is_final_answer() {
+            error.0.verdict = Verdict::NEUTRAL;
+        }
         problem(error)
     }
 }

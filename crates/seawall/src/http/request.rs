@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use http::header::{ACCEPT, UPGRADE};
-use http::{HeaderMap, Method, Request};
+use http::{Method, Request};
 
 use crate::dependency::{Existence, Target};
 use crate::policy::RequestLine;
@@ -28,8 +27,7 @@ pub(super) fn inspect<B>(request: &Request<B>) -> (Target<'_>, Intent, bool) {
         key.operation = Some(Cow::Borrowed(method));
         existence = Existence::Assumed;
     }
-    intent.safety = intent.safety.max(safety(request.method()));
-    intent.streaming |= headers.contains_key(UPGRADE) || accepts_events(headers);
+    intent.implied = safety(request.method());
     (Target { key, line, existence }, intent, is_grpc)
 }
 
@@ -43,13 +41,6 @@ fn safety(method: &Method) -> Safety {
     } else {
         Safety::Write
     }
-}
-
-#[inline]
-fn accepts_events(headers: &HeaderMap) -> bool {
-    let mut accepted =
-        headers.get_all(ACCEPT).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
-    accepted.any(is_event_stream)
 }
 
 #[inline]

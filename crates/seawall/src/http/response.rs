@@ -4,8 +4,8 @@ use std::mem;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
-use http::{Extensions, Response};
-use seawall_core::{Health, Nanos};
+use http::{Extensions, HeaderMap, Response, StatusCode};
+use seawall_core::{Health, Nanos, Verdict};
 
 use super::body::{Role, Terms};
 use super::classifier::Classifier;
@@ -14,7 +14,7 @@ use super::request;
 use crate::dependency::Held;
 use crate::protocol::BodyTerms;
 use crate::scope::Cutoff;
-use crate::{Body, ErrorKind, Report, grpc};
+use crate::{Body, Error, ErrorKind, Report, TimeLimit, grpc};
 
 impl Report {
     /// The report on the response that has these extensions.
@@ -30,6 +30,33 @@ impl Report {
     pub fn of(extensions: &Extensions) -> &Self {
         // An uneventful call leaves none, which saves it three allocations.
         extensions.get().unwrap_or(const { &Self::UNEVENTFUL })
+    }
+}
+
+/// The verdict on a response with an error status, for [`Error::for_status`].
+#[derive(Clone)]
+pub(super) struct Classified(pub(super) Verdict);
+
+impl Error {
+    /// An error for a response whose status is 400 or above, which keeps all that the layers knew:
+    /// how it was classified, how many attempts it took, and whether it took effect.
+    ///
+    /// So a 404 that becomes an error is still an answer, which opens no circuit and is not hidden
+    /// by a fallback.
+    #[must_use]
+    pub fn for_status(status: StatusCode, headers: &HeaderMap, extensions: &Extensions) -> Self {
+        let report = Report::of(extensions);
+        let verdict = match extensions.get() {
+            Some(Classified(verdict)) => verdict.with_effect(report.effect),
+            // Earlier attempts are not known of, so a refusal does not speak for the whole call.
+            None => {
+                let verdict = super::verdict(status, headers);
+                verdict.with_effect(verdict.effect.max(crate::Effect::Unknown))
+            }
+        };
+        let mut error = Self::of(ErrorKind::HttpStatus(status.as_u16()), verdict);
+        (error.0.attempts, error.0.stop) = (report.attempts, report.stop);
+        error
     }
 }
 
@@ -82,13 +109,18 @@ pub(super) fn watch(
     if is_settled || is_stream && !classifier.grpc {
         held.settle(Health::Success, Nanos::ZERO);
     }
-    let (cutoff, idle) = match terms.cutoff {
-        Some(cutoff) if !is_settled && !is_stream => (cutoff, Duration::MAX),
-        Some(_) if !is_settled => (Cutoff::NEVER, held.lane.settings().deadline.idle.or_max()),
-        _ => (Cutoff::NEVER, Duration::MAX),
+    let idle = (held.lane.settings().deadline.idle.or_max(), TimeLimit::Idle);
+    let (cutoff, silence) = match terms.cutoff {
+        Some(cutoff) if !is_settled && !is_stream => {
+            (cutoff.fixed(), (terms.silence.duration(), TimeLimit::Total))
+        }
+        Some(_) if !is_settled => (Cutoff::NEVER, idle),
+        _ => (Cutoff::NEVER, (Duration::MAX, TimeLimit::Idle)),
     };
-    if cutoff.is_set() || idle != Duration::MAX || !held.is_empty() {
-        let terms = Terms { cutoff, idle, classifier: classifier.clone(), role };
+    // A gRPC server must end even a broken body with a status.
+    let owes_status = role == Role::Server && classifier.grpc && !is_settled;
+    if cutoff.is_set() || silence.0 != Duration::MAX || !held.is_empty() || owes_status {
+        let terms = Terms { cutoff, silence, classifier: classifier.clone(), role };
         *response.body_mut() = mem::take(response.body_mut()).watched(held.hand_over(), terms);
     }
 }

@@ -28,6 +28,12 @@ pub fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
     grpc::verdict(headers).unwrap_or_else(|| status::verdict(status, headers))
 }
 
+/// The built-in verdict on an error of hyper, h2, tonic or a socket, however deeply it is wrapped.
+#[must_use]
+pub fn verdict_on_error(error: &(dyn std::error::Error + 'static)) -> Verdict {
+    crate::protocol::transport::classify(error).unwrap_or(Verdict::PERMANENT)
+}
+
 /// Whether a request header is known not to identify the caller, as those for content
 /// negotiation, tracing and deadlines do not.
 #[must_use]

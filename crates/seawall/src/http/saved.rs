@@ -11,8 +11,9 @@ use http::{
 
 use super::ReplayBody;
 use super::body::SavedBody;
-use crate::Body;
-use crate::protocol::{Handover, Protocol, Replay, Upload};
+use crate::cause::{self, Dyn};
+use crate::protocol::{Handover, Protocol, Replay, SaveTerms, Upload, transport};
+use crate::{Body, Effect, Error, Turnover, Verdict};
 
 /// The most of a failed response's body that is kept while the call is retried.
 const MAX_SHELVED: usize = 64 * 1024;
@@ -33,19 +34,23 @@ where
     B: ReplayBody,
 {
     #[inline]
-    fn save(request: &mut Request<B>, max_body: usize) -> (SavedRequest, Option<Arc<Upload>>) {
-        let saved = SavedRequest {
+    fn save(
+        &self,
+        request: &mut Request<B>,
+        upload: &mut Option<Arc<Upload>>,
+        terms: SaveTerms<'_>,
+    ) -> SavedRequest {
+        let body = SavedBody::of(request.body_mut(), upload, terms, self.is_grpc());
+        if let Some(upload) = upload {
+            request.extensions_mut().insert(upload.clone());
+        }
+        SavedRequest {
             method: request.method().clone(),
             version: request.version(),
             fields: flatten(request.uri(), request.headers()),
             extensions: request.extensions().clone(),
-            body: SavedBody::of(request.body_mut(), max_body),
-        };
-        let upload = saved.body.upload();
-        if let Some(upload) = &upload {
-            request.extensions_mut().insert(upload.clone());
+            body,
         }
-        (saved, upload)
     }
 
     fn is_whole(saved: &SavedRequest) -> bool {
@@ -68,7 +73,7 @@ where
         super::stale::keeper(request, lane)
     }
 
-    fn restore(saved: &SavedRequest) -> Option<Request<B>> {
+    fn restore(saved: &mut SavedRequest) -> Option<Request<B>> {
         let (uri, headers) = unflatten(&saved.fields)?;
         let mut request = Request::new(B::from_body(saved.body.replay()));
         *request.method_mut() = saved.method.clone();
@@ -76,9 +81,6 @@ where
         *request.version_mut() = saved.version;
         *request.headers_mut() = headers;
         *request.extensions_mut() = saved.extensions.clone();
-        if let Some(upload) = saved.body.upload() {
-            request.extensions_mut().insert(upload);
-        }
         Some(request)
     }
 
@@ -93,10 +95,37 @@ where
 }
 
 /// The protocols whose requests are `http::Request`s.
-pub trait Wire {}
+pub trait Wire {
+    fn is_grpc(&self) -> bool;
+}
 
-impl Wire for super::Http {}
-impl Wire for super::Inbound {}
+impl SavedRequest {
+    pub(super) fn method(&self) -> &Method {
+        &self.method
+    }
+
+    /// Corrects the effect of an attempt that ended in `error`, by what became of its body.
+    pub(super) fn prove(&self, error: &Error, verdict: &mut Verdict) {
+        let causes = || error.inner_error().into_iter().flat_map(cause::chain);
+        if verdict.turnover == Some(Turnover::GoAway) {
+            // The body was read, so the request had a stream, and h2 fails a stream with a GOAWAY
+            // only if it is beyond the last one that the server will process.
+            if self.body.was_sent() {
+                verdict.effect = Effect::NotApplied;
+            }
+            // A layer further out has seen some other attempt's body, and must not judge again.
+            verdict.turnover = Some(Turnover::Closed);
+        }
+        if verdict.effect == Effect::Unknown {
+            if causes().any(Dyn::is::<hyper::Error>) && self.body.withdraw_message() {
+                verdict.effect = Effect::NotApplied;
+            }
+        } else if self.body.was_sent() && causes().any(transport::is_connect) {
+            // Some connection took the request, so this one was for a later step, such as a redirect.
+            verdict.effect = Effect::Unknown;
+        }
+    }
+}
 
 #[inline]
 fn flatten(uri: &Uri, headers: &HeaderMap) -> Vec<u8> {

@@ -15,7 +15,7 @@ use super::saved::SavedRequest;
 use super::{health_check, render, request, response};
 use crate::dependency::{Existence, Held, Target};
 use crate::policy::Effective;
-use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Sealed};
+use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Requested, Sealed, Upload};
 use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, grpc};
 
 /// tonic runs its own timer on `grpc-timeout` and reports it as CANCELLED. Ours is set a tick
@@ -84,7 +84,8 @@ impl Inbound {
         // A proxied 429 speaks for the last attempt only, and would invite a write to be repeated.
         let status = response.status().as_u16();
         if self.is_write
-            && matches!(status, 421 | 425 | 429)
+            && matches!(status, 403 | 421 | 425 | 429)
+            && super::verdict(response.status(), response.headers()).effect == Effect::NotApplied
             && Report::of(response.extensions()).effect == Effect::Unknown
         {
             response =
@@ -126,7 +127,7 @@ impl Inbound {
     }
 }
 
-impl<B> Protocol<Request<B>> for Inbound {
+impl<B: 'static> Protocol<Request<B>> for Inbound {
     type Response = Response<Body>;
     type Output = Response<Body>;
     type Error = Infallible;
@@ -149,21 +150,34 @@ impl<B> Protocol<Request<B>> for Inbound {
     }
 
     #[inline]
-    fn requested_timeout(&self, request: &Request<B>, effective: &Effective) -> Option<Duration> {
-        let timeout = deadline::read_inbound(request.headers(), effective)?;
-        Some(if self.classifier.grpc { timeout - HEAD_START.min(timeout / 2) } else { timeout })
+    fn upload(&self, request: &mut Request<B>, _: bool) -> Option<Arc<Upload>> {
+        if self.classifier.grpc {
+            deadline::mark_as_inherited(request.headers_mut());
+        }
+        super::upload::track(request)
     }
 
     #[inline]
-    fn judge(&self, response: &Response<Body>) -> Verdict {
+    fn requested_timeout(&self, request: &Request<B>, effective: &Effective) -> Requested {
+        let mut requested = deadline::read_inbound(request.headers(), effective);
+        if self.classifier.grpc {
+            for timeout in requested.fixed.iter_mut().chain(&mut requested.renewable) {
+                *timeout -= HEAD_START.min(*timeout / 2);
+            }
+        }
+        requested
+    }
+
+    #[inline]
+    fn judge(&self, response: &Response<Body>, settings: &Settings) -> Verdict {
         match render::error_behind(response) {
             Some(error) => error.verdict(),
-            None => self.classifier.response(response.status(), response.headers()),
+            None => self.classifier.response(response, &settings.retry),
         }
     }
 
-    fn judge_error(&self, error: BoxError) -> Error {
-        self.classifier.error(error).for_whole_service()
+    fn judge_error(&self, error: BoxError, is_next_layer: bool) -> Error {
+        self.classifier.error(error).for_whole_service(is_next_layer)
     }
 
     fn failure_kind(&self, response: &Response<Body>) -> ErrorKind {
@@ -198,7 +212,7 @@ impl<B> Protocol<Request<B>> for Inbound {
     }
 }
 
-impl<B, ResBody> Receive<Request<B>, Response<ResBody>> for Inbound
+impl<B: 'static, ResBody> Receive<Request<B>, Response<ResBody>> for Inbound
 where
     ResBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
@@ -219,6 +233,12 @@ impl Markable for Inbound {
 impl Sealed for Inbound {
     fn default_settings() -> Settings {
         Settings::server()
+    }
+}
+
+impl super::saved::Wire for Inbound {
+    fn is_grpc(&self) -> bool {
+        self.classifier.grpc
     }
 }
 

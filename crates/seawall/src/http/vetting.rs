@@ -3,9 +3,10 @@
 use std::task::{Context, Poll, ready};
 
 use http::Response;
+use seawall_core::settings::RetrySettings;
 use seawall_core::{Health, Verdict};
 
-use super::classifier::Classifier;
+use super::classifier::{Classifier, MAX_ERROR_BODY};
 use super::response::is_event_stream;
 use crate::protocol::Intent;
 use crate::{Body, Error, ErrorKind, Settings};
@@ -20,6 +21,9 @@ pub(super) fn cap(
     settings: &Settings,
     intent: &Intent,
 ) -> Option<usize> {
+    if classifier.reads_body(response.status()) {
+        return Some(MAX_ERROR_BODY);
+    }
     let cap = settings.buffer_response.or(classifier.validator().map(|_| DEFAULT_CAP))?;
     (response.status().is_success() && !intent.streaming && !is_event_stream(response))
         .then_some(cap)
@@ -31,8 +35,13 @@ pub(super) fn poll(
     cap: usize,
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), Error>> {
-    let whole = ready!(response.body_mut().poll_whole(cap, cx))?;
-    let is_success = || classifier.response_and_trailers(response).is_final_answer();
+    let whole = ready!(response.body_mut().poll_whole(cap, cx));
+    if !response.status().is_success() {
+        // The status still stands if its body broke off, and the caller meets that in reading it.
+        return Poll::Ready(Ok(()));
+    }
+    let whole = whole?;
+    let is_success = || classifier.response(response, &RetrySettings::default()).is_final_answer();
     Poll::Ready(match (classifier.validator().filter(|_| is_success()), whole) {
         (None, _) => Ok(()),
         (Some(validate), Some(body)) => validate(response.headers(), &body).into_result(),

@@ -219,9 +219,7 @@ impl Changes {
     }
 
     fn applied_to(&self, inherited: &Settings) -> Settings {
-        let mut settings = inherited.clone();
-        self.0.iter().for_each(|change| change(&mut settings));
-        settings
+        inherited.changed_by(|settings| self.0.iter().for_each(|change| change(settings)))
     }
 }
 

@@ -171,9 +171,9 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
     }
 
     #[inline(always)]
-    fn vetting_cap(&self, response: &Res, _: &Settings, _: &Intent) -> Option<usize> {
+    fn vetting_cap(&self, response: &Res, settings: &Settings, _: &Intent) -> Option<usize> {
         self.hooks.as_ref()?.validator.as_ref()?;
-        self.judge(response).is_final_answer().then_some(0)
+        self.judge(response, settings).is_final_answer().then_some(0)
     }
 
     fn poll_vet(
@@ -187,14 +187,14 @@ impl<Req, Res, Out: Output<Res>> Protocol<Req> for Custom<Req, Res, Out> {
     }
 
     #[inline(always)]
-    fn judge(&self, response: &Res) -> Verdict {
+    fn judge(&self, response: &Res, _: &Settings) -> Verdict {
         let classify = self.hooks.as_ref().and_then(|hooks| hooks.response.as_ref());
         classify.map_or(Verdict::SUCCESS, |classify| classify(response))
     }
 
-    fn judge_error(&self, error: BoxError) -> Error {
+    fn judge_error(&self, error: BoxError, is_next_layer: bool) -> Error {
         let classify = |error: &cause::Dyn| transport::classify(error).unwrap_or(Verdict::NEUTRAL);
-        let mut error = Error::adopt(error, classify).for_whole_service();
+        let mut error = Error::adopt(error, classify).for_whole_service(is_next_layer);
         if let Some(verdict) = error.inner_error().and_then(|cause| self.verdict_of_user(cause)) {
             error.reclassify(verdict);
         }
@@ -224,11 +224,11 @@ impl<Req, Res, Out: Output<Res>> Receive<Req, Res> for Custom<Req, Res, Out> {
 
 impl<Req: Clone, Res, Out: Output<Res>> Replay<Req> for Custom<Req, Res, Out> {
     #[inline(always)]
-    fn save(request: &mut Req, _: usize) -> (Req, Option<Arc<Upload>>) {
-        (request.clone(), None)
+    fn save(&self, request: &mut Req, _: &mut Option<Arc<Upload>>, _: super::SaveTerms<'_>) -> Req {
+        request.clone()
     }
 
-    fn restore(saved: &Req) -> Option<Req> {
+    fn restore(saved: &mut Req) -> Option<Req> {
         Some(saved.clone())
     }
 }

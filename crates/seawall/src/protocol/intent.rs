@@ -5,7 +5,7 @@ use seawall_core::settings::Priority;
 
 /// How safe a request is to repeat, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Safety {
+pub enum Safety {
     #[default]
     Write,
     /// A write that this dependency, though perhaps no other, recognises by its key.
@@ -17,6 +17,8 @@ pub(crate) enum Safety {
 #[derive(Clone, Debug, Default)]
 pub struct Intent {
     pub(crate) safety: Safety,
+    /// What the HTTP method alone suggests, which the policy may overrule.
+    pub(crate) implied: Safety,
     /// The caller gave an idempotency key.
     pub(crate) has_key: bool,
     pub(crate) streaming: bool,

@@ -15,7 +15,7 @@ use tracing::Span;
 
 pub use self::custom::Custom;
 pub(crate) use self::intent::{Intent, Overrides, Safety};
-pub(crate) use self::upload::Upload;
+pub(crate) use self::upload::{Phase, Upload};
 use crate::dependency::{Held, LaneRef, Target};
 use crate::fallback::Keeper;
 use crate::policy::Effective;
@@ -42,9 +42,9 @@ pub trait Protocol<Req>: Clone + Sealed {
     #[doc(hidden)]
     fn inspect<'r>(&mut self, request: &'r Req) -> (Target<'r>, Intent);
 
-    /// The progress of a streaming body that an outer layer is recording.
+    /// The progress of the request's body, if an outer layer is following it or `is_needed`.
     #[doc(hidden)]
-    fn upload(&self, _request: &Req) -> Option<Arc<Upload>> {
+    fn upload(&self, _request: &mut Req, _is_needed: bool) -> Option<Arc<Upload>> {
         None
     }
 
@@ -56,8 +56,8 @@ pub trait Protocol<Req>: Clone + Sealed {
 
     /// The timeout that the request itself carries.
     #[doc(hidden)]
-    fn requested_timeout(&self, _request: &Req, _effective: &Effective) -> Option<Duration> {
-        None
+    fn requested_timeout(&self, _request: &Req, _effective: &Effective) -> Requested {
+        Requested::default()
     }
 
     /// Writes what the dependency should know of this attempt. `false` if too little time is
@@ -94,10 +94,31 @@ pub trait Protocol<Req>: Clone + Sealed {
     }
 
     #[doc(hidden)]
-    fn judge(&self, response: &Self::Response) -> Verdict;
+    fn judge(&self, response: &Self::Response, settings: &Settings) -> Verdict;
+
+    /// How much of a response that is being vetted has arrived.
+    #[doc(hidden)]
+    fn vetted_len(&self, _response: &Self::Response) -> usize {
+        0
+    }
+
+    /// What an answer really says, given that an earlier attempt of the write may have been applied.
+    #[doc(hidden)]
+    fn reconsider(
+        &self,
+        _response: &Self::Response,
+        _saved: &Self::Saved,
+        _safety: Safety,
+    ) -> Option<Result<Verdict, Error>> {
+        None
+    }
+
+    /// Corrects the effect of a failed attempt by what became of its body.
+    #[doc(hidden)]
+    fn prove(&self, _saved: &Self::Saved, _error: &Error, _verdict: &mut Verdict) {}
 
     #[doc(hidden)]
-    fn judge_error(&self, error: BoxError) -> Error;
+    fn judge_error(&self, error: BoxError, is_next_layer: bool) -> Error;
 
     /// Names the failure of a response.
     #[doc(hidden)]
@@ -135,9 +156,14 @@ pub trait Receive<Req, Res>: Protocol<Req> {
 
 /// A [`Protocol`] that can send a `Req` again, as retries and fallbacks need.
 pub trait Replay<Req>: Protocol<Req> {
-    /// Sets a copy aside, recording at most `max_body` bytes of a stream.
+    /// Sets a copy aside, and starts `upload` if the body has progress worth following.
     #[doc(hidden)]
-    fn save(request: &mut Req, max_body: usize) -> (Self::Saved, Option<Arc<Upload>>);
+    fn save(
+        &self,
+        request: &mut Req,
+        upload: &mut Option<Arc<Upload>>,
+        terms: SaveTerms<'_>,
+    ) -> Self::Saved;
 
     /// Whether a restored request would be whole.
     #[doc(hidden)]
@@ -163,7 +189,7 @@ pub trait Replay<Req>: Protocol<Req> {
 
     /// The request again. Whatever is missing from it fails when read.
     #[doc(hidden)]
-    fn restore(saved: &Self::Saved) -> Option<Req>;
+    fn restore(saved: &mut Self::Saved) -> Option<Req>;
 
     /// Moves a failed response into memory, so that it can be kept without its connection.
     #[doc(hidden)]
@@ -191,6 +217,9 @@ pub trait Sealed {
     fn default_settings() -> Settings {
         Settings::default()
     }
+
+    /// Notes which of a dependency's services this copy of the protocol belongs to.
+    fn number_channel(&mut self, _number: impl FnOnce() -> u32) {}
 }
 
 /// What an attempt tells the dependency.
@@ -198,6 +227,12 @@ pub trait Sealed {
 pub struct Stamp<'a> {
     /// The time left, unless there is no deadline or the response is a stream.
     pub(crate) remaining: Option<Duration>,
+    /// Progress would renew that time.
+    pub(crate) is_renewable: bool,
+    /// The time left until the deadline that nothing renews, if there is one.
+    pub(crate) fixed: Option<Duration>,
+    /// The request body is a stream that has not ended.
+    pub(crate) is_uploading: bool,
     /// How to write that, if this is a deadline layer. Other layers refresh what they find.
     pub(crate) effective: Option<&'a Effective>,
     pub(crate) previous_attempts: u32,
@@ -208,7 +243,26 @@ pub struct Stamp<'a> {
 pub struct BodyTerms {
     /// When a body that is not a stream must have ended. `None` if this is no deadline layer.
     pub(crate) cutoff: Option<Cutoff>,
+    /// The longest silence in a body that is not a stream.
+    pub(crate) silence: seawall_core::Nanos,
     pub(crate) streaming: bool,
+}
+
+/// The timeouts that a request carries in its headers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Requested {
+    pub(crate) fixed: Option<Duration>,
+    pub(crate) renewable: Option<Duration>,
+    /// This one starts only when the request's body has ended.
+    pub(crate) after_upload: Option<Duration>,
+}
+
+/// How a request is set aside.
+#[derive(Clone, Copy, Debug)]
+pub struct SaveTerms<'a> {
+    pub(crate) retry: &'a seawall_core::settings::RetrySettings,
+    pub(crate) recorded: &'a crate::http::body::RecordedBytes,
+    pub(crate) is_write: bool,
 }
 
 /// What another provider may be given of a request.

@@ -3,13 +3,25 @@
 use std::io;
 
 use h2::Reason;
-use seawall_core::{Effect, Verdict};
+use seawall_core::{Effect, Turnover, Verdict};
 
 use crate::Error;
 use crate::cause::{self, Dyn};
 
 /// The request was at fault and never left, as with a bad URL or a bad certificate.
 const UNSENDABLE: Verdict = Verdict::NEUTRAL.with_effect(Effect::NotApplied);
+
+/// What connectors say when the caller's own set-up is wrong. hyper-util, hyper-rustls and tonic
+/// keep these error types private, and TLS is the user's choice, so the text is all that can be read.
+const CALLERS_FAULT: [&str; 7] = [
+    "certificate",
+    "invalid url",
+    "missing destination host",
+    "missing scheme",
+    "proxy authorization required",
+    "unsupported scheme",
+    "without tls enabled",
+];
 
 /// Classifies by the first transport error among the causes. `None` if there is none.
 ///
@@ -33,7 +45,7 @@ pub(crate) fn classify(error: &Dyn) -> Option<Verdict> {
     })
 }
 
-fn is_connect(error: &Dyn) -> bool {
+pub(crate) fn is_connect(error: &Dyn) -> bool {
     #[cfg(feature = "tonic")]
     if error.is::<tonic::ConnectError>() {
         return true;
@@ -42,45 +54,45 @@ fn is_connect(error: &Dyn) -> bool {
     legacy.is_some_and(hyper_util::client::legacy::Error::is_connect)
 }
 
+/// A connection that was never made sent nothing. That is worth another try unless it is known
+/// to be the caller's fault.
 fn connect(error: &Dyn) -> Verdict {
-    if cause::find::<tokio::time::error::Elapsed>(error).is_some() {
-        return Verdict::UNSENT;
-    }
-    match cause::innermost_io(error).map(io::Error::kind) {
-        // rustls reports a bad certificate as invalid data. A bad URL has no I/O cause of its own.
-        None
-        | Some(io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::Other) => {
-            UNSENDABLE
-        }
-        Some(_) => Verdict::UNSENT,
-    }
+    let is_callers_fault = |link: &Dyn| {
+        let text = link.to_string().to_ascii_lowercase();
+        let is_bad_input = |io: &io::Error| io.kind() == io::ErrorKind::InvalidInput;
+        CALLERS_FAULT.iter().any(|words| text.contains(words))
+            || link.downcast_ref().is_some_and(is_bad_input)
+    };
+    if cause::chain(error).any(is_callers_fault) { UNSENDABLE } else { Verdict::UNSENT }
 }
 
 fn exchange(error: &hyper::Error) -> Verdict {
+    let cause = std::error::Error::source(error);
     if error.is_user() || error.is_body_write_aborted() {
-        return Verdict::NEUTRAL;
+        Verdict::NEUTRAL
+    } else if error.is_canceled() && cause.is_some_and(Dyn::is::<hyper::Error>) {
+        // HTTP/1 gives this for a request that was still queued when its connection broke.
+        Verdict::UNSENT
+    } else if error.is_canceled() || error.is_closed() {
+        // On HTTP/2 the request's head may already have left, so this proves nothing.
+        Verdict::turned_over(Turnover::Closed)
+    } else if error.is_incomplete_message() || error.is_timeout() {
+        Verdict::TRANSIENT
+    } else {
+        cause.and_then(classify).unwrap_or(Verdict::PERMANENT)
     }
-    // Cancellation proves that nothing was sent on HTTP/1 only, and hyper-util repeats those
-    // requests itself.
-    if error.is_incomplete_message()
-        || error.is_canceled()
-        || error.is_closed()
-        || error.is_timeout()
-    {
-        return Verdict::TRANSIENT;
-    }
-    std::error::Error::source(error).and_then(classify).unwrap_or(Verdict::PERMANENT)
 }
 
 fn stream(error: &h2::Error) -> Verdict {
-    let refused = error.is_reset() && error.reason() == Some(Reason::REFUSED_STREAM);
-    // h2 gives a GOAWAY as the error only of streams beyond its last id (RFC 9113, section 8.7).
-    if error.is_remote() && (refused || error.is_go_away()) {
-        Verdict::UNSENT
-    } else if error.is_remote() {
-        Verdict::TRANSIENT
-    } else {
-        error.get_io().and_then(|io| socket(io)).unwrap_or(Verdict::PERMANENT)
+    if !error.is_remote() {
+        return error.get_io().and_then(|io| socket(io)).unwrap_or(Verdict::PERMANENT);
+    }
+    match error.reason() {
+        Some(Reason::REFUSED_STREAM) if error.is_reset() => Verdict::turned_over(Turnover::Refused),
+        // A stream beyond a GOAWAY's last id was not processed (RFC 9113, section 8.7). But hyper
+        // gives the same error for a request whose head it has just sent, so this is no proof.
+        Some(Reason::NO_ERROR) if error.is_go_away() => Verdict::turned_over(Turnover::GoAway),
+        _ => Verdict::TRANSIENT,
     }
 }
 

@@ -51,9 +51,7 @@ impl<P: Replay<Req>, Req> Stage<P, Req> for RetryStage {
             return retrying.poll_resume(call, request, cx);
         }
         call.is_retried = true;
-        if call.max_attempts() > 1 {
-            call.save(request);
-        }
+        call.save(request);
         Poll::Ready(ControlFlow::Continue(()))
     }
 
@@ -89,6 +87,30 @@ fn after_failure<P: Replay<Req>, Req>(
     outcome: &mut Outcome<P::Response>,
 ) -> Flow {
     let earlier = state.take();
+    let is_safe =
+        call.intent.safety > Safety::Write || outcome.verdict.effect == crate::Effect::NotApplied;
+    if outcome.verdict.turnover.is_some()
+        && !outcome.verdict.spent
+        && is_safe
+        && call.saved.as_ref().is_some_and(P::is_whole)
+        && !call.remaining().is_zero()
+    {
+        call.report.attempts = call.report.attempts.saturating_sub(1);
+        let (now, retry) = (call.now(), Retry { wait: Duration::ZERO, paid: false });
+        *state = Some(earlier.unwrap_or_else(|| {
+            Box::new(Retrying {
+                failed: 0,
+                retry,
+                was_rejected: false,
+                shelve_until: now,
+                resume_at: now,
+                last: None,
+            })
+        }));
+        return Flow::Again;
+    }
+    // Only the innermost retry layer may send it again for free.
+    outcome.verdict.turnover = None;
     let was_sent = outcome.attempts > 0;
     let failed = earlier.as_ref().map_or(0, |earlier| earlier.failed) + u32::from(was_sent);
     let was_rejected = earlier.as_ref().is_some_and(|earlier| earlier.was_rejected);

@@ -9,7 +9,7 @@ use pin_project::pin_project;
 use sync_wrapper::SyncWrapper;
 
 use super::Polled;
-use crate::http::classifier::verdict_on_error;
+use crate::http::verdict_on_error;
 use crate::{BoxError, Error};
 
 /// It is `Sync` even if the body is not, since nothing reaches the body through `&self`.

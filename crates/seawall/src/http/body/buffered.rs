@@ -1,7 +1,7 @@
 //! A body whose beginning is in memory.
 
 use std::mem;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -40,6 +40,34 @@ impl Buffered {
         Self::new(Frames::default(), Rest::More(body))
     }
 
+    /// `body` as one piece in memory if it is one frame that is ready now, and otherwise unchanged.
+    pub(super) fn ready_part_of(mut body: Body) -> Body {
+        let (mut frames, mut cx) = (Frames::default(), Context::from_waker(Waker::noop()));
+        let mut seen = 0;
+        let rest = loop {
+            match body.poll_next(&mut cx) {
+                Poll::Ready(Some(Ok(frame))) => frames.push(&frame),
+                Poll::Ready(Some(Err(error))) => break Rest::Failure(error),
+                Poll::Ready(None) if frames.trailers().is_none() => return frames.joined().into(),
+                Poll::Ready(None) => break Rest::End,
+                Poll::Pending => break Rest::More(body),
+            }
+            seen += 1;
+            if seen > 1 {
+                break Rest::More(body);
+            }
+        };
+        Self::new(frames, rest).into()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub(super) fn first_chunk(&self) -> &[u8] {
+        self.frames.first_chunk()
+    }
+
     pub(super) fn is_in_memory(&self) -> bool {
         !matches!(self.rest, Rest::More(_))
     }
@@ -66,9 +94,10 @@ impl Buffered {
 
     /// Its data, if all of it is held.
     pub(super) fn whole(&mut self) -> Result<Option<Bytes>, Error> {
+        let held = self.frames.joined();
         match &self.rest {
             Rest::More(_) => Ok(None),
-            Rest::End => Ok(Some(self.frames.joined())),
+            Rest::End => Ok(Some(held)),
             Rest::Failure(error) => Err(error.clone()),
         }
     }

@@ -32,6 +32,10 @@ impl Frames {
         self.trailers.as_ref()
     }
 
+    pub(super) fn first_chunk(&self) -> &[u8] {
+        self.chunks.front().map_or(&[], |chunk| chunk)
+    }
+
     /// All the data, which it then holds as that one piece.
     pub(super) fn joined(&mut self) -> Bytes {
         self.seal();

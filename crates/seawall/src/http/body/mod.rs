@@ -5,8 +5,11 @@ mod buffered;
 #[cfg(feature = "stale")]
 mod copying;
 mod frames;
+mod probed;
+mod reclaimed;
 mod recording;
 mod replay;
+mod tracked;
 mod watched;
 
 use std::any::Any;
@@ -21,6 +24,9 @@ use http_body_util::Full;
 
 use self::boxed::Boxed;
 use self::buffered::Buffered;
+use self::probed::Probed;
+use self::reclaimed::Reclaimed;
+pub(crate) use self::recording::RecordedBytes;
 pub use self::replay::ReplayBody;
 pub(super) use self::replay::SavedBody;
 use self::watched::Watched;
@@ -42,7 +48,9 @@ enum Source {
     Bytes(Bytes),
     Stream(Boxed),
     Buffered(Box<Buffered>),
+    Probed(Box<Probed>),
     Watched(Box<Watched>),
+    Reclaimed(Reclaimed),
 }
 
 impl Body {
@@ -76,8 +84,18 @@ impl Body {
     #[must_use]
     pub fn as_bytes(&self) -> Option<&Bytes> {
         match &self.0 {
+            Source::Probed(probed) => probed.as_bytes(),
+            _ => self.in_one_piece(),
+        }
+    }
+
+    /// As [`as_bytes`](Self::as_bytes), but without telling a probe that the bytes were seen.
+    #[inline]
+    fn in_one_piece(&self) -> Option<&Bytes> {
+        match &self.0 {
             Source::Bytes(bytes) => Some(bytes),
-            Source::Stream(_) | Source::Buffered(_) | Source::Watched(_) => None,
+            Source::Probed(probed) => probed.body.in_one_piece(),
+            _ => None,
         }
     }
 
@@ -85,15 +103,55 @@ impl Body {
     #[inline]
     pub(super) fn is_in_memory(&self) -> bool {
         match &self.0 {
-            Source::Bytes(_) => true,
             Source::Buffered(buffered) => buffered.is_in_memory(),
-            Source::Stream(_) | Source::Watched(_) => false,
+            _ => self.in_one_piece().is_some(),
+        }
+    }
+
+    /// The start of it, as far as [`poll_whole`](Self::poll_whole) has read.
+    #[inline]
+    pub(super) fn read_ahead(&self) -> &[u8] {
+        match &self.0 {
+            Source::Buffered(buffered) => buffered.first_chunk(),
+            _ => self.in_one_piece().map_or(&[], |bytes| bytes),
+        }
+    }
+
+    /// How many bytes have been read ahead into memory.
+    pub(super) fn buffered_len(&self) -> usize {
+        if let Source::Buffered(buffered) = &self.0 { buffered.len() } else { 0 }
+    }
+
+    /// Takes into memory a request body that is one piece and ready at once, as that of a unary
+    /// gRPC call is. Any other body is left to give the same frames.
+    pub(super) fn take_if_ready(&mut self) {
+        if let Source::Stream(_) = self.0 {
+            *self = Buffered::ready_part_of(mem::take(self));
         }
     }
 
     #[inline]
     pub(super) fn watched(self, held: Held, terms: Terms) -> Self {
-        Self(Source::Watched(Box::new(Watched::new(self, held, terms))))
+        let watched = Watched::new(self, held, terms);
+        Self(if watched.needs_reclaiming() {
+            Source::Reclaimed(Reclaimed::new(watched))
+        } else {
+            Source::Watched(Box::new(watched))
+        })
+    }
+
+    /// Whether it keeps a bulkhead slot, of this layer or of one further in, until it ends.
+    fn holds_slot(&self) -> bool {
+        match &self.0 {
+            Source::Watched(watched) => watched.holds_slot(),
+            _ => false,
+        }
+    }
+
+    fn release_slots(&mut self) {
+        if let Source::Watched(watched) = &mut self.0 {
+            watched.release_slots();
+        }
     }
 
     /// Reads ahead into memory. Ready once it has ended or failed, or more than `limit` is held.
@@ -139,7 +197,7 @@ impl Body {
 
     /// `None` if it is in one piece already.
     fn as_buffered(&mut self) -> Option<&mut Buffered> {
-        if matches!(self.0, Source::Stream(_) | Source::Watched(_)) {
+        if !matches!(self.0, Source::Buffered(_)) && self.in_one_piece().is_none() {
             *self = Buffered::ahead_of(mem::take(self)).into();
         }
         if let Source::Buffered(buffered) = &mut self.0 { Some(buffered) } else { None }
@@ -153,7 +211,9 @@ impl Body {
             }
             Source::Stream(stream) => stream.poll_next(cx),
             Source::Buffered(buffered) => buffered.poll_next(cx),
+            Source::Probed(probed) => probed.poll_next(cx),
             Source::Watched(watched) => watched.poll_next(cx),
+            Source::Reclaimed(reclaimed) => reclaimed.poll_next(cx),
         }
     }
 }
@@ -173,7 +233,9 @@ impl http_body::Body for Body {
             Source::Bytes(bytes) => bytes.is_empty(),
             Source::Stream(stream) => stream.is_end_stream(),
             Source::Buffered(buffered) => buffered.is_end_stream(),
-            Source::Watched(watched) => watched.body().is_end_stream(),
+            Source::Probed(probed) => probed.body.is_end_stream(),
+            Source::Watched(watched) => watched.is_end_stream(),
+            Source::Reclaimed(reclaimed) => reclaimed.is_end_stream(),
         }
     }
 
@@ -183,7 +245,9 @@ impl http_body::Body for Body {
             Source::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Stream(stream) => stream.size_hint(),
             Source::Buffered(buffered) => buffered.size_hint(),
-            Source::Watched(watched) => watched.body().size_hint(),
+            Source::Probed(probed) => probed.size_hint(),
+            Source::Watched(watched) => watched.size_hint(),
+            Source::Reclaimed(reclaimed) => reclaimed.size_hint(),
         }
     }
 }

@@ -2,12 +2,15 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 use seawall_core::Verdict;
+use seawall_core::settings::RetrySettings;
 
 use super::buffered::{Buffered, Rest};
 use super::frames::Frames;
@@ -15,17 +18,22 @@ use super::{Body, Polled};
 use crate::Error;
 use crate::protocol::Upload;
 
+/// The bytes that all of one dependency's recordings hold.
+pub(crate) type RecordedBytes = Arc<AtomicUsize>;
+
 /// Each [`play`](Self::play) gives what has been recorded, and then the live rest of the stream.
 pub(crate) struct Recording {
     tape: Arc<Mutex<Tape>>,
-    upload: Arc<Upload>,
+    upload: Option<Arc<Upload>>,
 }
 
 struct Tape {
     source: Body,
-    /// `None` once the stream has outgrown the limit or failed, or nobody will play it again.
+    /// `None` once the stream has outgrown a limit or failed, or nobody will play it again.
     recorded: Option<Frames>,
-    limit: usize,
+    max_body: usize,
+    max_total: usize,
+    total: RecordedBytes,
     has_ended: bool,
     /// Only the newest reader may take from the source. An attempt that lingers could otherwise
     /// take bytes that the next one never sees.
@@ -35,20 +43,23 @@ struct Tape {
 }
 
 impl Recording {
-    pub(super) fn new(source: Body, limit: usize) -> Self {
+    pub(super) fn new(
+        source: Body,
+        upload: Option<Arc<Upload>>,
+        settings: &RetrySettings,
+        total: &RecordedBytes,
+    ) -> Self {
         let tape = Tape {
             source,
             recorded: Some(Frames::default()),
-            limit,
+            max_body: settings.max_body,
+            max_total: settings.max_recorded,
+            total: total.clone(),
             has_ended: false,
             newest: 0,
             waiting: None,
         };
-        Self { tape: Arc::new(Mutex::new(tape)), upload: Arc::default() }
-    }
-
-    pub(super) fn upload(&self) -> Arc<Upload> {
-        self.upload.clone()
+        Self { tape: Arc::new(Mutex::new(tape)), upload }
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -63,7 +74,9 @@ impl Recording {
     pub(super) fn play(&self) -> Body {
         let mut tape = self.tape.lock();
         let Some(frames) = tape.recorded.as_mut().map(Frames::share) else {
-            let lost = Rest::lost("the request body failed, or is longer than `retry.max_body`");
+            let lost = Rest::lost(
+                "the request body failed, or did not fit in `retry.max_body` or `retry.max_recorded`",
+            );
             return Buffered::new(Frames::default(), lost).into();
         };
         if tape.has_ended {
@@ -73,18 +86,18 @@ impl Recording {
         let (id, superseded) = (tape.newest, tape.waiting.take());
         drop(tape);
         if let Some(waker) = superseded {
-            self.upload.resume();
+            self.upload.iter().for_each(|upload| upload.abandon());
             waker.wake();
         }
 
-        let live = Body::new(Reader { tape: self.tape.clone(), upload: self.upload(), id });
+        let live = Body::new(Reader { tape: self.tape.clone(), id });
         if frames.is_empty() { live } else { Buffered::new(frames, Rest::More(live)).into() }
     }
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.tape.lock().recorded = None;
+        self.tape.lock().erase();
     }
 }
 
@@ -94,10 +107,20 @@ impl Tape {
         let Some(recorded) = &mut self.recorded else { return };
         // A body that comes in one piece was in memory already, so keeping it costs nothing.
         let is_whole_body = recorded.is_empty() && self.has_ended;
-        if is_whole_body || recorded.len() + frame.data_ref().map_or(0, Bytes::len) <= self.limit {
+        let length = frame.data_ref().map_or(0, Bytes::len);
+        let reserve = |total: usize| total.checked_add(length).filter(|&sum| sum <= self.max_total);
+        if (is_whole_body || recorded.len() + length <= self.max_body)
+            && self.total.fetch_update(Relaxed, Relaxed, reserve).is_ok()
+        {
             recorded.push(frame);
         } else {
-            self.recorded = None;
+            self.erase();
+        }
+    }
+
+    fn erase(&mut self) {
+        if let Some(recorded) = self.recorded.take() {
+            self.total.fetch_sub(recorded.len(), Relaxed);
         }
     }
 }
@@ -105,7 +128,6 @@ impl Tape {
 /// One attempt's view of the live stream.
 struct Reader {
     tape: Arc<Mutex<Tape>>,
-    upload: Arc<Upload>,
     id: u32,
 }
 
@@ -125,18 +147,12 @@ impl http_body::Body for Reader {
         }
         let Poll::Ready(next) = tape.source.poll_next(cx) else {
             tape.waiting = Some(cx.waker().clone());
-            self.upload.stall();
             return Poll::Pending;
         };
-        if tape.waiting.take().is_some() {
-            self.upload.resume();
-        }
+        tape.waiting = None;
         match &next {
             Some(Ok(frame)) => tape.record(frame),
-            Some(Err(_)) => {
-                tape.recorded = None;
-                self.upload.fail();
-            }
+            Some(Err(_)) => tape.erase(),
             None => tape.has_ended = true,
         }
         Poll::Ready(next)

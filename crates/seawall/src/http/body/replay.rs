@@ -7,10 +7,11 @@ use bytes::Bytes;
 use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
 use http_body_util::{BodyExt, Empty, Full};
 
-use super::Body;
+use super::probed::{Probe, Probed};
 use super::recording::Recording;
-use crate::protocol::Upload;
-use crate::{BoxError, Error};
+use super::{Body, Source};
+use crate::protocol::{SaveTerms, Upload};
+use crate::{BoxError, Error, grpc};
 
 /// A request body that retries and fallbacks can send again, keeping its type.
 ///
@@ -29,49 +30,85 @@ pub trait ReplayBody: http_body::Body + Default {
 }
 
 /// A request body that has been set aside.
-pub(crate) enum SavedBody {
+pub(crate) struct SavedBody {
+    content: Content,
+    /// What became of the latest copy. Only writes and gRPC calls have one.
+    probe: Option<Probe>,
+    is_grpc: bool,
+}
+
+enum Content {
     Bytes(Bytes),
     Stream(Recording),
 }
 
 impl SavedBody {
-    /// Sets `body` aside, leaving in its place one that gives the same frames.
+    /// Sets `body` aside, leaving in its place one that gives the same frames. If `upload` is not
+    /// yet following the body's progress, it starts to.
     #[inline]
-    pub(crate) fn of<B: ReplayBody>(body: &mut B, limit: usize) -> Self {
-        if body.is_end_stream() {
-            return Self::Bytes(Bytes::new());
+    pub(crate) fn of<B: ReplayBody>(
+        body: &mut B,
+        upload: &mut Option<Arc<Upload>>,
+        terms: SaveTerms<'_>,
+        is_grpc: bool,
+    ) -> Self {
+        let probe = (terms.is_write || is_grpc).then(Probe::default);
+        if body.is_end_stream() && probe.is_none() {
+            return Self { content: Content::Bytes(Bytes::new()), probe, is_grpc };
         }
-        let original = mem::take(body).into_body();
-        let (saved, first) = match original.as_bytes() {
-            Some(bytes) => (Self::Bytes(bytes.clone()), original),
+        let mut original = mem::take(body).into_body();
+        if upload.is_none() {
+            if is_grpc {
+                original.take_if_ready();
+            }
+            *upload = original.track();
+        }
+        let (content, first) = match original.as_bytes() {
+            Some(bytes) => (Content::Bytes(bytes.clone()), original),
             None => {
-                let recording = Recording::new(original, limit);
+                let recording =
+                    Recording::new(original, upload.clone(), terms.retry, terms.recorded);
                 let first = recording.play();
-                (Self::Stream(recording), first)
+                (Content::Stream(recording), first)
             }
         };
-        *body = B::from_body(first);
+        let saved = Self { content, probe, is_grpc };
+        *body = B::from_body(saved.with_probe(first));
         saved
     }
 
-    #[inline]
-    pub(crate) fn upload(&self) -> Option<Arc<Upload>> {
-        if let Self::Stream(recording) = self { Some(recording.upload()) } else { None }
-    }
-
     pub(crate) fn is_whole(&self) -> bool {
-        if let Self::Stream(recording) = self { recording.is_whole() } else { true }
+        if let Content::Stream(recording) = &self.content { recording.is_whole() } else { true }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        if let Self::Stream(recording) = self { recording.is_complete() } else { true }
+        if let Content::Stream(recording) = &self.content { recording.is_complete() } else { true }
     }
 
-    pub(crate) fn replay(&self) -> Body {
-        match self {
-            Self::Bytes(bytes) => bytes.clone().into(),
-            Self::Stream(recording) => recording.play(),
-        }
+    pub(crate) fn replay(&mut self) -> Body {
+        self.probe = self.probe.as_ref().map(|_| Probe::default());
+        self.with_probe(match &self.content {
+            Content::Bytes(bytes) => bytes.clone().into(),
+            Content::Stream(recording) => recording.play(),
+        })
+    }
+
+    /// Whether a connection has read from the latest copy.
+    pub(crate) fn was_sent(&self) -> bool {
+        self.probe.as_ref().is_some_and(Probe::was_sent)
+    }
+
+    /// Whether this is a unary gRPC call whose message has not left, and now never will. Its handler
+    /// cannot start without that message.
+    pub(crate) fn withdraw_message(&self) -> bool {
+        let is_unary =
+            matches!(&self.content, Content::Bytes(bytes) if grpc::is_one_message(bytes));
+        self.is_grpc && is_unary && self.probe.as_ref().is_some_and(Probe::withdraw)
+    }
+
+    fn with_probe(&self, body: Body) -> Body {
+        let Some(probe) = self.probe.clone() else { return body };
+        Body(Source::Probed(Box::new(Probed { body, probe, hides_length: self.is_grpc })))
     }
 }
 
@@ -117,5 +154,5 @@ impl ReplayBody for String {
 
 #[inline]
 fn in_memory(body: Body) -> Bytes {
-    if let super::Source::Bytes(bytes) = body.0 { bytes } else { Bytes::new() }
+    body.as_bytes().cloned().unwrap_or_default()
 }

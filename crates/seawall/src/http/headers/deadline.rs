@@ -7,48 +7,90 @@ use seawall_core::settings::HeaderFormat;
 
 use crate::grpc::timeout::{self, GRPC_TIMEOUT};
 use crate::policy::Effective;
-use crate::protocol::Stamp;
+use crate::protocol::{Requested, Stamp};
 
 static CONNECT_TIMEOUT: HeaderName = HeaderName::from_static("connect-timeout-ms");
 static ENVOY_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
+
+/// Says that the deadline is renewed by progress, so that a server need not cut a moving transfer.
+static RENEWABLE: HeaderName = HeaderName::from_static("seawall-deadline");
 
 /// Tells the layers further in which header of the user's to keep fresh.
 #[derive(Clone)]
 struct OwnHeader(HeaderName, HeaderFormat);
 
-/// The least time that any header of an inbound request allows. Malformed ones are ignored.
-pub(crate) fn read_inbound(headers: &HeaderMap, effective: &Effective) -> Option<Duration> {
+/// The time that the headers of an inbound request allow. Malformed ones are ignored.
+pub(crate) fn read_inbound(headers: &HeaderMap, effective: &Effective) -> Requested {
+    let least = |a: Option<Duration>, b: Option<Duration>| a.into_iter().chain(b).min();
     let connect = read(headers, &CONNECT_TIMEOUT, HeaderFormat::Millis);
     // To Envoy, zero means no timeout.
     let envoy = read(headers, &ENVOY_TIMEOUT, HeaderFormat::Millis).filter(|time| !time.is_zero());
-    [read_outbound(headers, effective), connect, envoy].into_iter().flatten().min()
+    let own = read_outbound(headers, effective);
+    Requested { fixed: least(own.fixed, connect), after_upload: envoy, ..own }
 }
 
 /// The time that a request already allows in a header that we would write.
 #[inline]
-pub(crate) fn read_outbound(headers: &HeaderMap, effective: &Effective) -> Option<Duration> {
+pub(crate) fn read_outbound(headers: &HeaderMap, effective: &Effective) -> Requested {
     let grpc = read(headers, &GRPC_TIMEOUT, HeaderFormat::Grpc);
-    let Some(name) = &effective.own_header else { return grpc };
-    grpc.into_iter().chain(read(headers, name, effective.settings.deadline.format)).min()
+    let format = effective.settings.deadline.format;
+    let own = effective.own_header.as_ref().and_then(|name| read(headers, name, format));
+    match grpc.into_iter().chain(own).min() {
+        Some(time) if headers.contains_key(&RENEWABLE) => {
+            Requested { renewable: Some(time), ..Requested::default() }
+        }
+        fixed => Requested { fixed, ..Requested::default() },
+    }
+}
+
+/// The timeout that the caller gave to tonic's `Request::set_timeout`, as opposed to one that came
+/// from further up and is only being forwarded.
+#[cfg(feature = "tonic")]
+pub(crate) fn own_timeout<B>(request: &Request<B>) -> Option<Duration> {
+    let value = request.headers().get(&GRPC_TIMEOUT).filter(|value| !value.is_sensitive())?;
+    request.extensions().get::<tonic::GrpcMethod<'static>>()?;
+    timeout::decode(value.as_bytes())
+}
+
+/// Marks a served request's timeout as its caller's, in case the handler forwards the metadata.
+/// The mark is the value's sensitive flag, because that is all that a copy of the value keeps.
+pub(crate) fn mark_as_inherited(headers: &mut HeaderMap) {
+    if let Some(value) = headers.get_mut(&GRPC_TIMEOUT) {
+        value.set_sensitive(true);
+    }
 }
 
 /// Replaces the deadline header. `false` if too little time is left to express.
 #[inline]
 pub(crate) fn write<B>(request: &mut Request<B>, stamp: Stamp<'_>, is_grpc: bool) -> bool {
-    let Some(remaining) = stamp.remaining else { return true };
-    match stamp.effective {
-        Some(effective) if !effective.settings.deadline.propagate => {
-            for name in effective.own_header.iter().chain([&GRPC_TIMEOUT]) {
-                request.headers_mut().remove(name);
-            }
-            true
+    let Some(effective) = stamp.effective else {
+        return stamp.remaining.is_none_or(|remaining| refresh(request, remaining));
+    };
+    let headers = request.headers_mut();
+    // Any gRPC server enforces the header to the letter, so an upload of unknown length must not
+    // be given a deadline that its progress would have renewed.
+    let is_open_ended =
+        is_grpc && stamp.is_renewable && stamp.is_uploading && !headers.contains_key(&RENEWABLE);
+    let remaining = if is_open_ended { stamp.fixed } else { stamp.remaining };
+    if !effective.settings.deadline.propagate {
+        for name in effective.own_header.iter().chain([&GRPC_TIMEOUT, &RENEWABLE]) {
+            headers.remove(name);
         }
-        Some(Effective { own_header: Some(name), settings, .. }) if !is_grpc => {
-            request.extensions_mut().insert(OwnHeader(name.clone(), settings.deadline.format));
+        return true;
+    }
+    let Some(remaining) = remaining else { return true };
+    if stamp.is_renewable && !is_open_ended {
+        let _ = headers.try_insert(&RENEWABLE, HeaderValue::from_static("renewable"));
+    } else {
+        headers.remove(&RENEWABLE);
+    }
+    match &effective.own_header {
+        Some(name) if !is_grpc => {
+            let own = OwnHeader(name.clone(), effective.settings.deadline.format);
+            request.extensions_mut().insert(own);
             refresh(request, remaining)
         }
-        Some(_) => set(request.headers_mut(), GRPC_TIMEOUT.clone(), HeaderFormat::Grpc, remaining),
-        None => refresh(request, remaining),
+        _ => set(headers, GRPC_TIMEOUT.clone(), HeaderFormat::Grpc, remaining),
     }
 }
 
@@ -92,6 +134,10 @@ fn set(
             .map(HeaderValue::from),
         _ => timeout::encode(remaining),
     };
+    let Some(mut value) = value else { return false };
+    // It differs on every call, so HPACK should not index it. This also marks it as inherited.
+    value.set_sensitive(true);
     // A map with no room for one more header goes without it.
-    value.map(|value| headers.try_insert(name, value)).is_some()
+    let _ = headers.try_insert(name, value);
+    true
 }

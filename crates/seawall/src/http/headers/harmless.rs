@@ -16,6 +16,7 @@ pub(crate) fn is_harmless(name: &HeaderName) -> bool {
             | "content-length"
             | "grpc-timeout"
             | "pragma"
+            | "seawall-deadline"
             | "te"
             | "traceparent"
             | "tracestate"

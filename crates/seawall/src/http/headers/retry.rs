@@ -34,23 +34,27 @@ pub(crate) fn retry_after(wait: Duration) -> HeaderValue {
     wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0)).into()
 }
 
-fn text(value: &HeaderValue) -> Option<&str> {
+pub(super) fn text(value: &HeaderValue) -> Option<&str> {
     value.to_str().ok().map(str::trim)
 }
 
 /// Digits with an optional fraction. Rust's own parser would also take signs, exponents and `inf`.
-fn decimal(text: &str) -> Option<f64> {
+pub(super) fn decimal(text: &str) -> Option<f64> {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     text.splitn(2, '.').all(is_digits).then(|| text.parse().ok()).flatten()
 }
 
-fn seconds(seconds: f64) -> Duration {
+pub(super) fn seconds(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
 }
 
+pub(super) fn until_date(line: &str, headers: &HeaderMap) -> Option<Duration> {
+    Some(until(httpdate::parse_http_date(line).ok()?, headers))
+}
+
 /// Measures by the server's own clock where it gives one, so that skew does not matter.
-fn until_date(line: &str, headers: &HeaderMap) -> Option<Duration> {
-    let date = |text| httpdate::parse_http_date(text).ok();
-    let now = headers.get(DATE).and_then(text).and_then(date).unwrap_or_else(SystemTime::now);
-    Some(date(line)?.duration_since(now).unwrap_or_default())
+pub(super) fn until(time: SystemTime, headers: &HeaderMap) -> Duration {
+    let stated =
+        headers.get(DATE).and_then(text).and_then(|now| httpdate::parse_http_date(now).ok());
+    time.duration_since(stated.unwrap_or_else(SystemTime::now)).unwrap_or_default()
 }

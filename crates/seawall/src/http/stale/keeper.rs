@@ -149,6 +149,8 @@ impl Keeper<Response<Body>> for Read {
         let store = store(&self.lane);
         match response.status() {
             _ if response.headers().contains_key(&DEGRADED) || self.was_personal() => return,
+            // It is the answer of some other URL, such as a maintenance page.
+            _ if response.extensions().get::<crate::http::Redirected>().is_some() => return,
             StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT => return,
             StatusCode::GONE => return store.forget(&self.uri),
             StatusCode::NOT_FOUND if self.place.owner[0].is_none() => {
