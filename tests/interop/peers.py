@@ -1,5 +1,6 @@
 """Other people's clients and servers, for the interop tests. Messages are raw bytes."""
 
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,26 @@ def grpc_server():
     print(server.add_insecure_port("127.0.0.1:0"), flush=True)
     server.start()
     server.wait_for_termination(60)
+
+
+def aging_server(age_ms):
+    """Echoes, retires each connection at that age, and prints the peer and the id of each write."""
+    import grpc
+
+    def write(request, context):
+        # The message is one short string field, so the id follows a tag and a length.
+        os.write(1, b"%s %s\n" % (context.peer().encode(), request[2:]))
+        return request
+
+    methods = {
+        "Unary": grpc.unary_unary_rpc_method_handler(write),
+        "Other": grpc.unary_unary_rpc_method_handler(lambda request, _: request),
+    }
+    handlers = [grpc.method_handlers_generic_handler("test.Echo", methods)]
+    server = grpc.server(ThreadPoolExecutor(4), handlers, options=[("grpc.max_connection_age_ms", int(age_ms))])
+    print(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", flush=True)
+    server.start()
+    server.wait_for_termination(600)
 
 
 def grpc_client(address, *methods):

@@ -1,5 +1,7 @@
 //! Other processes, for tests: the examples, and other people's programs.
 
+pub mod daemon;
+
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -17,10 +19,21 @@ pub fn example(name: &str) -> Command {
     command
 }
 
+/// Runs one function of `peers.py`, with its output piped.
+pub fn python(arguments: &[&str]) -> Command {
+    let mut command = Command::new("python3");
+    command
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers.py"))
+        .args(arguments)
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
+    command
+}
+
 /// Sends a signal, such as `TERM`, to a process that the test started.
-pub async fn signal(process: &Child, name: &str) {
-    let kill = format!("kill -{name} {}", process.id().unwrap());
-    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+pub fn signal(process: u32, name: &str) {
+    let kill = format!("kill -{name} {process}");
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 /// A plain client, with no policy.

@@ -186,7 +186,7 @@ async fn sigterm_under_load_loses_no_accepted_request() {
     let mut gateway = Gateway::start(&backend(&upstream).await, &[]).await;
     let calls = load(gateway.url.clone(), Arc::default());
     wait(500).await;
-    signal(&gateway.process, "TERM").await;
+    signal(gateway.process.id().unwrap(), "TERM");
     wait(200).await;
     assert!(gateway.admin("/readyz").await.contains("shutting down"));
     assert_eq!(calls.await.0, upstream.calls());
@@ -201,11 +201,11 @@ async fn a_second_ctrl_c_stops_it_at_once() {
     while upstream.calls() == 0 {
         wait(5).await;
     }
-    signal(&gateway.process, "INT").await;
+    signal(gateway.process.id().unwrap(), "INT");
     wait(1000).await;
     assert!(gateway.admin("/readyz").await.contains("shutting down"));
 
-    signal(&gateway.process, "INT").await;
+    signal(gateway.process.id().unwrap(), "INT");
     tokio::time::timeout(ms(5000), gateway.process.wait()).await.unwrap().unwrap();
 }
 

@@ -3,49 +3,38 @@
 use std::collections::HashSet;
 
 use axum::Router;
+use seawall_interop::daemon::{Daemon, reserved_port};
 use seawall_reqwest::Client;
-use seawall_tests::loopback::{listen, serve};
+use seawall_tests::loopback::serve;
 use seawall_tests::prelude::*;
-use tokio::process::{Child, Command};
 
 struct Nginx {
-    folder: tempfile::TempDir,
+    config: String,
+    _port: tokio::net::TcpSocket,
     address: std::net::SocketAddr,
     applied: Arc<Mutex<Vec<String>>>,
 }
 
 impl Nginx {
     async fn new() -> Self {
-        let (folder, address, applied) =
-            (tempfile::tempdir().unwrap(), listen().await.1, Arc::<Mutex<Vec<String>>>::default());
+        let ((_port, address), applied) = (reserved_port(), Arc::<Mutex<Vec<String>>>::default());
         let record = applied.clone();
         let backend = serve(Router::new().fallback(move |id: String| async move {
             record.lock().push(id);
             wait(5).await;
         }))
         .await;
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
         let config = format!(
-            "daemon off; master_process off; pid pid; events {{}}
-             http {{ access_log off; {temporary} limit_req_zone $server_port zone=quota:1m rate=2r/s; limit_req_status 429;
+            "limit_req_zone $server_port zone=quota:1m rate=2r/s; limit_req_status 429;
                server {{ listen {address};
                  location /limited {{ limit_req zone=quota; add_header Retry-After 1 always; proxy_pass {backend}; }}
-                 location / {{ proxy_pass {backend}; }} }} }}"
+                 location / {{ proxy_pass {backend}; }} }}"
         );
-        std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        Self { folder, address, applied }
+        Self { config, _port, address, applied }
     }
 
-    async fn start(&self) -> Child {
-        let process = Command::new("nginx")
-            .arg("-p")
-            .arg(self.folder.path())
-            .args(["-e", "error.log", "-c", "nginx.conf"])
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
+    async fn start(&self) -> Daemon {
+        let process = Daemon::nginx("master_process off;", &self.config);
         for _ in 0..500 {
             if tokio::net::TcpStream::connect(self.address).await.is_ok() {
                 return process;
@@ -90,7 +79,7 @@ async fn killing_it_under_load_applies_no_post_twice() {
         ));
         wait(1).await;
         match id % 300 {
-            100 => process.kill().await.unwrap(),
+            100 => process.signal("KILL"),
             108 => process = nginx.start().await,
             _ => {}
         }

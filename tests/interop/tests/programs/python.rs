@@ -1,23 +1,11 @@
 //! Python's `grpcio` and `openai`.
 
-use std::process::Stdio;
-
 use axum::{Router, routing};
+use seawall_interop::python;
 use seawall_tests::echo::{EchoClient, text as message};
 use seawall_tests::loopback::serve;
 use seawall_tests::prelude::*;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
-
-fn python(arguments: &[&str]) -> Command {
-    let mut command = Command::new("python3");
-    command
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers.py"))
-        .args(arguments)
-        .stdout(Stdio::piped())
-        .kill_on_drop(true);
-    command
-}
 
 async fn words(arguments: &[&str]) -> Vec<String> {
     let output = python(arguments).spawn().unwrap().wait_with_output().await.unwrap();
