@@ -70,3 +70,51 @@ async fn the_longest_durations_overflow_nothing() {
         "ok"
     );
 }
+
+#[test]
+fn a_layer_refuses_a_setting_that_it_would_ignore() {
+    let total = |all: &mut Settings| all.deadline.total = ms(500).into();
+    assert_eq!(RetryLayer::http().configure(total).unwrap_err().field(), "deadline.total");
+    let attempts = |all: &mut Settings| all.retry.attempts = 9;
+    assert_eq!(CircuitLayer::http().configure(attempts).unwrap_err().field(), "retry.attempts");
+
+    // A dependency's layers follow its policy, and must keep its name, observers and quarantine.
+    let pay = Seawall::default().dependency("pay");
+    assert!(pay.http().configure(attempts).unwrap_err().problem().contains("`Policy`"));
+    assert!(RetryLayer::http().using(pay).configure(attempts).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_that_uses_a_dependency_keeps_its_own_argument() {
+    for (total, own, expected) in [(None, 500, 500), (None, 90_000, 90_000), (Some(200), 500, 200)]
+    {
+        let wall = wall(move |all| {
+            total.into_iter().for_each(|total| all.deadline.total = ms(total).into())
+        });
+        let (layer, hung) =
+            (DeadlineLayer::http(ms(own)).using(wall.dependency("pay")), upstream([hang()]));
+        let error = layer.layer(hung.clone()).send(get()).await.unwrap_err();
+        assert_eq!((hung.now(), error.dependency()), (expected, Some("pay")));
+    }
+
+    let (wall, slow) = (Seawall::default(), upstream([reply(200).after(10)]));
+    let limited = BulkheadLayer::http(2).using(wall.dependency("pay")).layer(slow.clone());
+    wall.set_policy(Policy::new()).unwrap();
+    join_all((0..9).map(|_| limited.send(get()))).await;
+    assert_eq!(slow.peak(), 2);
+
+    let configured = RetryLayer::http().configure(|all| all.retry.attempts = 9).unwrap();
+    let result = configured.using(wall.dependency("pay")).layer(slow).send(get()).await;
+    assert_eq!(kind(result), Some(ErrorKind::Misconfigured));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closures_options_take_effect_or_are_refused() {
+    let db = Seawall::default().dependency("db");
+    let slow = || wait(40_000).map(std::io::Result::Ok);
+    db.operation("watch").options(Options::streaming).run(slow).await.unwrap();
+    let keyed = db.operation("pay").options(|options| options.idempotency_key(7));
+    assert_eq!(kind(keyed.run(slow).await), Some(ErrorKind::Misconfigured));
+    let _ = db.operation("a").with(Custom::new().partition(|()| "eu")).run(slow).await;
+    assert_eq!(db.status()[0].partition.as_deref(), Some("eu"));
+}

@@ -27,8 +27,11 @@ pub type Bulkhead<P, S> = StageService<BulkheadStage, P, S>;
 impl<P: Sealed> BulkheadLayer<P> {
     /// Allows `limit` calls in flight. With zero, every call fails as misconfigured.
     pub fn new(protocol: P, limit: u32) -> Self {
-        Self::alone(BulkheadStage, protocol, |settings| {
-            settings.bulkhead.limit = Some(Limit::Of(limit))
-        })
+        Self::alone(
+            BulkheadStage,
+            protocol,
+            &["bulkhead.", "observe_only", "max_keys"],
+            |settings| settings.bulkhead.limit = Some(Limit::Of(limit)),
+        )
     }
 }

@@ -29,6 +29,11 @@ pub type Circuit<P, S> = StageService<CircuitStage, P, S>;
 impl<P: Sealed> CircuitLayer<P> {
     /// Circuits under the default settings.
     pub fn new(protocol: P) -> Self {
-        Self::alone(CircuitStage, protocol, |_| {})
+        Self::alone(
+            CircuitStage,
+            protocol,
+            &["circuit.", "streaming", "observe_only", "max_keys"],
+            |_| {},
+        )
     }
 }

@@ -28,8 +28,11 @@ pub type Timed<P, S> = StageService<DeadlineStage<ALONE>, P, S>;
 impl<P: Sealed> DeadlineLayer<P> {
     /// Allows each call `timeout`. With zero, every call fails as misconfigured.
     pub fn new(protocol: P, timeout: Duration) -> Self {
-        Self::alone(DeadlineStage, protocol, |settings| {
-            (settings.deadline.total, settings.explicit.total) = (timeout.into(), true)
-        })
+        Self::alone(
+            DeadlineStage(timeout.into()),
+            protocol,
+            &["deadline.", "streaming"],
+            |settings| (settings.deadline.total, settings.explicit.total) = (timeout.into(), true),
+        )
     }
 }

@@ -18,7 +18,7 @@ pub(crate) const ATTEMPT: u8 = 1;
 pub(crate) const ALONE: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
-pub struct DeadlineStage<const COVERS: u8>;
+pub struct DeadlineStage<const COVERS: u8>(pub(crate) Nanos);
 
 impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<COVERS> {
     /// The cutoff outside this stage.
@@ -43,6 +43,12 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
             call.enrol();
         }
         let Effective { total, attempt, .. } = *call.held.lane.effective;
+        let is_named = call.held.lane.names().dependency.is_some();
+        let total = match call.settings().explicit.total {
+            true if is_named => total.min(self.0),
+            false if COVERS == ALONE => self.0,
+            _ => total,
+        };
         let (limit, configured) = match COVERS {
             ATTEMPT => (TimeLimit::Attempt, attempt),
             ALONE if call.is_retried => (TimeLimit::Attempt, attempt.min(total)),
@@ -54,8 +60,10 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
         });
         // A request that allows more time is not failing at the usual limit. One that allows
         // less is merely impatient.
-        let is_stream =
-            call.intent.streaming && limit == TimeLimit::Total && !call.settings().explicit.total;
+        let is_stream = call.intent.streaming
+            && limit == TimeLimit::Total
+            && !call.settings().explicit.total
+            && COVERS != ALONE;
         let usual =
             if is_stream { call.settings().deadline.idle.or_max().into() } else { configured };
         let patience = usual.max(overridden.unwrap_or_default());
@@ -63,8 +71,10 @@ impl<P: Protocol<Req>, Req, const COVERS: u8> Stage<P, Req> for DeadlineStage<CO
 
         *outside = Some(call.cutoff);
         let asked = if COVERS == ATTEMPT { Cutoff::NEVER } else { call.heed(request.as_ref()) };
-        let (is_set, idle) =
-            (call.settings().explicit.total, call.settings().deadline.idle.or_max());
+        let (is_set, idle) = (
+            call.settings().explicit.total || COVERS == ALONE,
+            call.settings().deadline.idle.or_max(),
+        );
         if limit == TimeLimit::Attempt || (is_set || overridden.is_some()) && !call.intent.streaming
         {
             call.tighten(overridden.unwrap_or(configured), limit);

@@ -65,7 +65,14 @@ impl Lane {
         let effective = rules.effective(key.operation.as_deref()).clone();
         let (own, shared) = (&effective.settings, &rules.whole.settings);
         let operation = key.operation.as_deref().map(|name| rules.declared_name(name));
-        let gates = lasting.host.gates(operation, &own.bulkhead, &shared.bulkhead);
+        let cap = lasting.common.limit_cap.load(Relaxed);
+        let capped = |mut bulkhead: seawall_core::settings::BulkheadSettings| {
+            if cap != u32::MAX && bulkhead.limit == shared.bulkhead.limit {
+                bulkhead.limit = Some(bulkhead.limit.map_or(cap.into(), |set| set.min(cap.into())));
+            }
+            bulkhead
+        };
+        let gates = lasting.host.gates(operation, &capped(own.bulkhead), &capped(shared.bulkhead));
         Self {
             adapts: own.bulkhead.adaptive && shared.bulkhead.adaptive && gates[1].is_some(),
             gates,

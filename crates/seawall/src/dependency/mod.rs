@@ -15,8 +15,8 @@ mod status;
 mod table;
 
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 pub(crate) use self::channel::{Channel, Channels};
@@ -44,6 +44,8 @@ pub(crate) struct Common {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) recorded: crate::http::body::RecordedBytes,
     pub(crate) channels: Channels,
+    /// The lowest limit of any `BulkheadLayer` that uses this dependency.
+    limit_cap: AtomicU32,
     #[cfg(feature = "stale")]
     pub(crate) stale: std::sync::OnceLock<crate::http::stale::Store>,
 }
@@ -71,6 +73,7 @@ impl Dependency {
             lifecycle,
             recorded: Arc::default(),
             channels: Channels::default(),
+            limit_cap: AtomicU32::new(u32::MAX),
             #[cfg(feature = "stale")]
             stale: std::sync::OnceLock::new(),
         };
@@ -123,6 +126,13 @@ impl Dependency {
 
     pub(crate) fn rules(&self) -> Arc<Rules> {
         self.0.rules()
+    }
+
+    /// Holds `bulkhead.limit` to at most `limit`, whatever the policy says now or later.
+    pub(crate) fn cap_limit(&self, limit: u32) {
+        if self.common().limit_cap.fetch_min(limit, Relaxed) > limit {
+            self.0.set_rules(self.rules());
+        }
     }
 
     /// Changes the settings and keeps the state.

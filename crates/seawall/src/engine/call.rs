@@ -149,6 +149,10 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         {
             self.extras().idempotency_key = Some(key);
             self.intent.safety = self.intent.safety.max(Safety::Keyed);
+        } else if self.intent.has_key && !self.intent.inbound {
+            let problem =
+                "has no header to go in; pass it in the closure, and declare that `idempotent`";
+            return Err(SettingsError::new("idempotency_key", problem));
         }
         Ok(())
     }

@@ -22,11 +22,19 @@ pub struct StageLayer<K, P> {
     pub(crate) stages: K,
     pub(crate) protocol: P,
     pub(crate) dependency: Dependency,
+    /// The keys that it reads, by the start of their names. A standard stack has none of its own.
+    pub(crate) reads: &'static [&'static str],
+    pub(crate) is_configured: bool,
 }
 
 impl<K, P> StageLayer<K, P> {
     /// A layer with state of its own. If `change` makes a bad setting, every call fails with it.
-    pub(crate) fn alone(stages: K, protocol: P, change: impl FnOnce(&mut Settings)) -> Self
+    pub(crate) fn alone(
+        stages: K,
+        protocol: P,
+        reads: &'static [&'static str],
+        change: impl FnOnce(&mut Settings),
+    ) -> Self
     where
         P: Sealed,
     {
@@ -34,7 +42,7 @@ impl<K, P> StageLayer<K, P> {
         // A limit that was stacked by hand is the one that was asked for.
         base.bulkhead.adaptive = false;
         let rules = changed(&base, change).unwrap_or_else(|defect| Rules::defective(base, defect));
-        Self { stages, protocol, dependency: unnamed(rules) }
+        Self { stages, protocol, dependency: unnamed(rules), reads, is_configured: false }
     }
 
     /// Changes its settings, and gives it fresh state of its own. A layer reads only the settings
@@ -48,15 +56,49 @@ impl<K, P> StageLayer<K, P> {
     /// # Errors
     /// The first setting that cannot be used, including one given to the constructor.
     pub fn configure(self, change: impl FnOnce(&mut Settings)) -> Result<Self, SettingsError> {
+        if self.dependency.name().is_some() {
+            let problem = "cannot change a layer of a named dependency; set it in the `Policy`";
+            return Err(SettingsError::new("configure", problem));
+        }
         let rules = self.dependency.rules();
         if let Some(defect) = &rules.whole.defect {
             return Err(defect.clone());
         }
-        Ok(Self { dependency: unnamed(changed(&rules.whole.settings, change)?), ..self })
+        let new = changed(&rules.whole.settings, change)?;
+        let is_read = |name: &str| self.reads.iter().any(|start| name.starts_with(start));
+        let mut keys = crate::policy::keys::KEYS.iter();
+        if let Some(key) = keys.find(|key| {
+            (key.differs)(&new.whole.settings, &rules.whole.settings) && !is_read(key.name)
+        }) {
+            return Err(SettingsError::new(
+                key.name,
+                "does nothing in this layer; set it on the layer that it belongs to",
+            ));
+        }
+        Ok(Self { dependency: unnamed(new), is_configured: true, ..self })
     }
 
     /// Takes its name, settings, state and observers from `dependency`, in place of its own.
     pub fn using(self, dependency: Dependency) -> Self {
+        let own = self.dependency.rules().whole.clone();
+        if own.defect.is_some() {
+            return self;
+        }
+        if self.is_configured {
+            let defect = SettingsError::new(
+                "using",
+                "would discard this layer's own settings; set them in the `Policy`",
+            );
+            return Self {
+                dependency: unnamed(Rules::defective(own.settings.clone(), defect)),
+                ..self
+            };
+        }
+        if let (true, Some(seawall_core::settings::Limit::Of(limit))) =
+            (self.reads.contains(&"bulkhead."), own.settings.bulkhead.limit)
+        {
+            dependency.cap_limit(limit);
+        }
         Self { dependency, ..self }
     }
 

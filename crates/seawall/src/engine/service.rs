@@ -39,7 +39,7 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let StageLayer { stages, protocol, dependency } = &self.layer;
+        let StageLayer { stages, protocol, dependency, .. } = &self.layer;
         let (stages, mut protocol) = (stages.clone(), protocol.clone());
         let (target, intent) = protocol.inspect(&request);
         let mut call = Call::new(protocol, dependency.lane(target), intent);

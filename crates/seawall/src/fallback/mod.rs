@@ -46,7 +46,7 @@ impl<P: Protocol<Req> + Sealed, Req> FallbackLayer<P, Req> {
     /// With a [`Custom`](crate::Custom) protocol, responses become
     /// [`Reported`](crate::Reported), so that a degraded one can say so.
     pub fn new(protocol: impl Markable<Marked = P>, ladder: Ladder<P, Req>) -> Self {
-        Self::alone(ladder, protocol.marked(), |settings| {
+        Self::alone(ladder, protocol.marked(), &["fallback.", "retry.max_body"], |settings| {
             settings.fallback.total = Some(Limit::Unlimited)
         })
     }

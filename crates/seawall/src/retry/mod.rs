@@ -26,6 +26,11 @@ pub type Retry<P, S> = StageService<RetryStage, P, S>;
 impl<P: Sealed> RetryLayer<P> {
     /// Retries under the default settings.
     pub fn new(protocol: P) -> Self {
-        Self::alone(RetryStage, protocol, |_| {})
+        Self::alone(
+            RetryStage,
+            protocol,
+            &["retry.", "idempotency_keys", "buffer_response", "max_keys"],
+            |_| {},
+        )
     }
 }

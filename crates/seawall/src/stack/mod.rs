@@ -28,15 +28,21 @@ type AttemptStages = Nest<
     Nest<CircuitStage, Nest<PaceStage, Nest<BulkheadStage, DeadlineStage<ATTEMPT>>>>,
 >;
 
-const CLIENT: ClientStages = Nest(StaleStage, Nest(DeadlineStage, Nest(RetryStage, EACH_ATTEMPT)));
+const CLIENT: ClientStages =
+    Nest(StaleStage, Nest(DeadlineStage(seawall_core::Nanos::MAX), Nest(RetryStage, EACH_ATTEMPT)));
 
-const EACH_ATTEMPT: AttemptStages =
-    Nest(HedgeStage, Nest(CircuitStage, Nest(PaceStage, Nest(BulkheadStage, DeadlineStage))));
+const EACH_ATTEMPT: AttemptStages = Nest(
+    HedgeStage,
+    Nest(
+        CircuitStage,
+        Nest(PaceStage, Nest(BulkheadStage, DeadlineStage(seawall_core::Nanos::MAX))),
+    ),
+);
 
 /// The stages of the standard server stack.
 pub type ServerStages = Nest<DeadlineStage<TOTAL>, BulkheadStage>;
 
-const SERVER: ServerStages = Nest(DeadlineStage, BulkheadStage);
+const SERVER: ServerStages = Nest(DeadlineStage(seawall_core::Nanos::MAX), BulkheadStage);
 
 /// The standard client stack: stale copies, total deadline, retry, hedge, circuit, pace,
 /// bulkhead, attempt deadline.
@@ -75,7 +81,13 @@ impl Dependency {
 
     /// The standard stack for a client of this dependency that speaks `protocol`.
     pub fn stack<P>(&self, protocol: P) -> ClientLayer<P> {
-        StageLayer { stages: CLIENT, protocol, dependency: self.clone() }
+        StageLayer {
+            stages: CLIENT,
+            protocol,
+            dependency: self.clone(),
+            reads: &[],
+            is_configured: false,
+        }
     }
 }
 
@@ -88,7 +100,13 @@ impl Seawall {
     /// The same, with a protocol that has been adjusted, as by [`Inbound::render`].
     pub fn server_with(&self, protocol: Inbound) -> ServerLayer {
         self.lifecycle().has_server_stack.store(true, Relaxed);
-        StageLayer { stages: SERVER, protocol, dependency: self.server_state().clone() }
+        StageLayer {
+            stages: SERVER,
+            protocol,
+            dependency: self.server_state().clone(),
+            reads: &[],
+            is_configured: false,
+        }
     }
 }
 
@@ -101,7 +119,13 @@ impl<Outer, Inner, P: Markable> StageLayer<Nest<Outer, Inner>, P> {
     where
         P::Marked: Protocol<Req>,
     {
-        let Self { stages, protocol, dependency } = self;
-        StageLayer { stages: Nest(ladder, stages), protocol: protocol.marked(), dependency }
+        let Self { stages, protocol, dependency, .. } = self;
+        StageLayer {
+            stages: Nest(ladder, stages),
+            protocol: protocol.marked(),
+            dependency,
+            reads: &[],
+            is_configured: false,
+        }
     }
 }

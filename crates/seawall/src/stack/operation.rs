@@ -63,7 +63,16 @@ impl Operation {
         protocol: Custom<(), T, Out>,
     ) -> Runner<ClientStages, Custom<(), T, Out>> {
         let Self { dependency, options } = self;
-        Runner { layer: StageLayer { stages: CLIENT, protocol, dependency }, options }
+        Runner {
+            layer: StageLayer {
+                stages: CLIENT,
+                protocol,
+                dependency,
+                reads: &[],
+                is_configured: false,
+            },
+            options,
+        }
     }
 
     /// Falls back on `ladder`.

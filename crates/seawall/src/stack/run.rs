@@ -42,10 +42,13 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some((Runner { layer, options }, attempt)) = this.unstarted.take() {
-            let StageLayer { stages, mut protocol, dependency } = layer;
-            let (_, mut intent) = protocol.inspect(&());
+            let StageLayer { stages, mut protocol, dependency, .. } = layer;
+            let (named, mut intent) = protocol.inspect(&());
             intent.safety = intent.safety.max(options.intent.safety);
-            let lane = dependency.lane(Target { key: options.key(), ..Target::default() });
+            (intent.streaming, intent.has_key) = (options.intent.streaming, options.intent.has_key);
+            let mut key = options.key();
+            key.partition = key.partition.or(named.key.partition);
+            let lane = dependency.lane(Target { key, ..Target::default() });
             intent.overrides = options.intent.overrides;
             let call = Call::new(protocol, lane, intent);
             this.running.set(Some(ResponseFuture::owning(stages, call, (), Closure(attempt))));
