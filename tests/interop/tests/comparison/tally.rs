@@ -19,6 +19,8 @@ pub struct Tally {
     calls: usize,
     /// Writes that failed, and were said to have an unknown effect.
     pub unknown: usize,
+    /// Those of them that had in fact run.
+    unknown_but_ran: usize,
     /// All the other calls that failed.
     lost: usize,
     ran_twice: usize,
@@ -77,7 +79,10 @@ impl Tally {
                 continue;
             };
             match failure.effect {
-                Some(Effect::Unknown) if is_write => self.unknown += 1,
+                Some(Effect::Unknown) if is_write => {
+    self.unknown += 1;
+    self.unknown_but_ran += usize::from(times > 0);
+}
                 _ => self.lost += 1,
             }
             self.misreported +=
@@ -91,9 +96,10 @@ impl Tally {
 
 fn print_row(name: &str, bare: &Tally, protected: &Tally) {
     let Tally { calls, unknown, lost, ran_twice, misreported, opened_circuits, .. } = protected;
+    let ran = protected.unknown_but_ran;
     println!(
         "  {name:<26} bare: {:>5} calls {:>4} lost {:>2} twice | seawall: {calls:>5} calls \
-         {lost:>4} lost {unknown:>4} unknown {ran_twice:>2} twice {misreported} misreported \
+         {lost:>4} lost {unknown:>4} unknown ({ran} ran) {ran_twice:>2} twice {misreported} misreported \
          {opened_circuits} circuits",
         bare.calls, bare.lost, bare.ran_twice,
     );
