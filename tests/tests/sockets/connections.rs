@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use axum::response::{IntoResponse, Redirect};
 use axum::{Router, routing};
 use http::{HeaderMap, StatusCode};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use seawall_reqwest::{Client, error_for_status, response_error};
 use seawall_tests::loopback::{listen, serve};
 use seawall_tests::prelude::*;
@@ -197,4 +198,20 @@ async fn a_write_over_http2_follows_a_307_once_and_keeps_credentials_from_anothe
 async fn a_transport_refuses_what_it_would_ignore() {
     let builder = Client::builder(quick().dependency("a")).protocol(seawall::http::Http::new());
     assert_eq!(kind(builder.build_transport()), Some(ErrorKind::Misconfigured));
+}
+
+#[tokio::test]
+async fn a_write_that_a_closed_connection_would_not_take_goes_again() {
+    let (io, _peer) = tokio::io::duplex(4096);
+    let handshake = hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(io));
+    let (closed, _) = handshake.await.unwrap();
+    let (closed, open) = (Arc::new(Mutex::new(Some(closed))), upstream([reply(200)]));
+    let pool = service_fn(|request: Request<Body>| match closed.lock().take() {
+        Some(mut closed) => {
+            closed.send_request(request).map(|result| Ok(result?.map(Body::new))).boxed()
+        }
+        None => open.send(request).boxed(),
+    });
+    let response = quick().dependency("a").http().layer(pool).oneshot(post()).await.unwrap();
+    assert_eq!((report(&response).attempts, open.calls()), (1, 1));
 }

@@ -23,6 +23,10 @@ const CALLERS_FAULT: [&str; 7] = [
     "without tls enabled",
 ];
 
+/// What hyper says of a request that a closed connection would not even take into its queue. Only
+/// this text tells it from a cancelled request that may have left.
+const NEVER_QUEUED: &str = "connection was not ready";
+
 /// Classifies by the first transport error among the causes. `None` if there is none.
 ///
 /// Only the first counts: a deeper one may belong to another call, whose failure broke this
@@ -73,6 +77,8 @@ fn exchange(error: &hyper::Error) -> Verdict {
     } else if error.is_canceled() && cause.is_some_and(Dyn::is::<hyper::Error>) {
         // HTTP/1 gives this for a request that was still queued when its connection broke.
         Verdict::UNSENT
+    } else if error.is_canceled() && cause.is_some_and(|cause| cause.to_string() == NEVER_QUEUED) {
+        Verdict::turned_over(Turnover::Closed).with_effect(Effect::NotApplied)
     } else if error.is_canceled() || error.is_closed() {
         // On HTTP/2 the request's head may already have left, so this proves nothing.
         Verdict::turned_over(Turnover::Closed)

@@ -80,9 +80,9 @@ impl Tally {
             };
             match failure.effect {
                 Some(Effect::Unknown) if is_write => {
-    self.unknown += 1;
-    self.unknown_but_ran += usize::from(times > 0);
-}
+                    self.unknown += 1;
+                    self.unknown_but_ran += usize::from(times > 0);
+                }
                 _ => self.lost += 1,
             }
             self.misreported +=
