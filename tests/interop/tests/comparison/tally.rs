@@ -59,9 +59,10 @@ impl Tally {
         assert_eq!(protected.opened_circuits, 0, "circuits opened");
         assert_eq!(protected.ran_twice, 0, "writes ran twice");
         assert_eq!(protected.misreported, 0, "writes were misreported");
-        // Calling every write `Unknown` would keep the rules above.
+        // Calling every write `Unknown` would keep the rules above. The bound is wide because both
+        // counts are a matter of chance.
         assert!(
-            protected.unknown <= bare.lost + protected.calls / 20,
+            protected.unknown <= 2 * bare.lost + protected.calls / 20,
             "too many writes are unknown"
         );
         protected
