@@ -106,6 +106,12 @@ fn http(runtime: &Runtime) -> Vec<Workload<'_>> {
     let silent = Policy::new().defaults(|all| all.deadline.propagate = false);
     let holding = Policy::new().defaults(|all| all.bulkhead.limit = Some((LIMIT as u32).into()));
     let stamped = write_deadline(leaf);
+    let by_hand = ServiceBuilder::new()
+        .layer(FallbackLayer::http(Rung::value("empty", HttpRequest::answer()).into()))
+        .layer(DeadlineLayer::http(TIMEOUT))
+        .layer(RetryLayer::http())
+        .layer(CircuitLayer::http())
+        .layer(BulkheadLayer::http(LIMIT as u32));
     vec![
         workload!(runtime, "HTTP, no deadline header", Mode::InTurn, http_request, read_body;
             0 => leaf, 1 => seawall(silent), 2 => own::stack(leaf), 3 => seatbelt::stack(leaf), 4 => resilience::stack(leaf)),
@@ -114,7 +120,12 @@ fn http(runtime: &Runtime) -> Vec<Workload<'_>> {
             1 => seawall(holding),
             2 => slot_through_body(start_deadline(own::fallback(own::timeout(own::retry(own::breaker(stamped.clone())))))),
             3 => slot_through_body(start_deadline(seatbelt::stack(stamped.clone()))),
-            4 => slot_through_body(start_deadline(resilience::fallback(resilience::timeout(resilience::retry(resilience::breaker(stamped)), TIMEOUT)))),
+            4 => slot_through_body(start_deadline(resilience::fallback(resilience::timeout(resilience::retry(resilience::breaker(stamped.clone())), TIMEOUT)))),
+        ),
+        workload!(runtime, "HTTP, five layers by hand", Mode::InTurn, http_request, read_body;
+            0 => leaf,
+            1 => by_hand.service(leaf),
+            2 => slot_through_body(start_deadline(own::fallback(own::timeout(own::retry(own::breaker(stamped)))))),
         ),
     ]
 }

@@ -12,7 +12,9 @@ impl Backoff {
     #[must_use]
     pub fn delay(&self, retry: u32, previous: Duration, random: f64) -> Duration {
         let growth = self.factor.powf(f64::from(retry.saturating_sub(1)));
-        let ceiling = scale(self.base, growth).min(self.max);
+        let computed =
+            self.schedule.map_or(scale(self.base, growth), |schedule| (schedule.0)(retry));
+        let ceiling = computed.min(self.max);
         // Jitter is drawn below the cap, not cut by it, so waits stay spread once they reach it.
         let delay = match self.jitter {
             Jitter::None => ceiling,

@@ -34,20 +34,24 @@ const UNSUITABLE: u8 = 2;
 #[derive(Debug)]
 pub(crate) struct Relay {
     state: AtomicU8,
-    /// reqwest adds these to every request, so a hop to another origin cannot be made here.
-    has_default_credentials: bool,
+    sends_referer: bool,
 }
 
 impl Relay {
-    /// A redirect policy of the user's cannot be consulted from here, so it rules relaying out.
+    /// A redirect policy of the user's cannot be consulted from here, and default credentials cannot
+    /// be kept from another origin. Either rules relaying out.
     pub(crate) fn new(client: &reqwest::Client, has_default_policy: bool) -> Self {
-        // reqwest shows its default headers nowhere else.
+        // reqwest shows these settings nowhere else.
         let shown = format!("{client:?}");
         let is_shown = |name: &HeaderName| shown.contains(&format!("{:?}", name.as_str()));
+        let is_anonymous = shown.contains("default_headers") && !CREDENTIALS.iter().any(is_shown);
         Self {
-            state: AtomicU8::new(if has_default_policy { UNTRIED } else { UNSUITABLE }),
-            has_default_credentials: !shown.contains("default_headers")
-                || CREDENTIALS.iter().any(is_shown),
+            state: AtomicU8::new(if has_default_policy && is_anonymous {
+                UNTRIED
+            } else {
+                UNSUITABLE
+            }),
+            sends_referer: shown.contains("referer: true"),
         }
     }
 
@@ -90,12 +94,10 @@ impl Relay {
         let next = response.url().join(str::from_utf8(location.as_bytes()).ok()?).ok()?;
         let mut previous = std::mem::replace(original.url_mut(), next);
         if previous.origin() != original.url().origin() {
-            if self.has_default_credentials {
-                return None;
-            }
             CREDENTIALS.iter().for_each(|name| drop(original.headers_mut().remove(name)));
         }
-        if previous.scheme() != "https" || original.url().scheme() == "https" {
+        let is_downgrade = previous.scheme() == "https" && original.url().scheme() != "https";
+        if self.sends_referer && !is_downgrade {
             previous.set_fragment(None);
             original.headers_mut().try_insert(REFERER, previous.as_str().parse().ok()?).ok()?;
         }

@@ -66,6 +66,10 @@ impl Timer {
         self.0.get_or_insert_with(|| Alarm::new(time)).poll_until(time, cx)
     }
 
+    pub(crate) fn has_rung(&self) -> bool {
+        self.0.as_ref().is_some_and(|alarm| alarm.sleep.is_elapsed())
+    }
+
     #[inline]
     pub(crate) fn stop(&mut self) {
         if let Some(alarm) = self.0.take().filter(|alarm| alarm.reusable_on.is_some()) {

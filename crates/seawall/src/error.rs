@@ -8,8 +8,7 @@ use std::{fmt, io};
 use seawall_core::retry::Stop;
 use seawall_core::{Effect, Verdict};
 
-use crate::dependency::Names;
-use crate::protocol::Safety;
+use crate::request::{Names, Safety};
 use crate::{BoxError, ErrorKind, SettingsError, TimeLimit, cause};
 
 /// Why a call failed. It is the same type however many layers are stacked.

@@ -1,111 +1,231 @@
-//! Decides whether and when a slow read is sent a second time. The engine runs the race.
+//! Sends a slow read a second time, and takes whichever good answer comes first.
 
-use std::ops::ControlFlow;
-use std::task::{Context, Poll};
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use pin_project::pin_project;
 use seawall_core::settings::Limit;
-use seawall_core::{Health, Time};
+use seawall_core::{Health, Nanos, Time};
 
-use crate::engine::{Call, Entry, Flow, Outcome, Stage};
+use crate::call::{Call, Delivery, Outcome, Step};
+use crate::clock::Timer;
+use crate::deadline::Deadlines;
 use crate::event::EventKind;
-use crate::protocol::{Protocol, Replay, Safety};
-use crate::scope::Cutoff;
+use crate::protocol::{Protocol, Replay};
+use crate::request::Safety;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct HedgeStage;
-
-/// A first attempt that may be hedged.
-#[derive(Debug)]
-pub(crate) struct Plan {
-    /// `None` while the delay is still being learned.
-    delay: Option<Duration>,
-    /// The call's cutoff, before the attempt tightens it.
-    cutoff: Cutoff,
-    is_used: bool,
+#[pin_project]
+pub(crate) struct Hedge<P: Protocol<Req>, Req, Inner> {
+    /// The first attempt, until it has ended.
+    #[pin]
+    first: Option<Inner>,
+    /// There is none unless the attempt may be hedged.
+    race: Option<Box<Race<P, Req, Inner>>>,
 }
 
-impl<P: Replay<Req>, Req> Stage<P, Req> for HedgeStage {
-    type State = ();
+struct Race<P: Protocol<Req>, Req, Inner> {
+    second: Second<P, Req, Inner>,
+    /// The call's deadlines, before the first attempt added its own timeout.
+    limits: Deadlines,
+    /// The first attempt's failure, while the second may yet do better.
+    failure: Option<Outcome<P::Response>>,
+}
 
-    const HEDGES: bool = true;
+enum Second<P: Protocol<Req>, Req, Inner> {
+    /// It starts this long after the first was sent. The delay is `None` while it is being learned.
+    Due(Option<Duration>, Timer),
+    /// It has a call of its own, since it takes its own permit and slots.
+    Running(Call<P, Req>, Pin<Box<Inner>>),
+    /// It failed or was never sent. The dependency may have said when, or whether, to try again.
+    Over { not_before: Option<Time>, is_spent: bool },
+}
 
+impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Hedge<P, Req, Inner> {
     #[inline(always)]
-    fn enter(
-        &self,
-        (): &mut (),
-        call: &mut Call<P, Req>,
-        request: &mut Option<Req>,
-        _: &mut Context<'_>,
-    ) -> Entry<P::Response> {
-        if call.settings().hedge.enabled {
-            plan(call, request);
-        }
-        Poll::Ready(ControlFlow::Continue(()))
+    fn start(mut request: Req, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self {
+        let race =
+            if call.settings().hedge.enabled { Race::plan(&mut request, call) } else { None };
+        Self { first: Some(Inner::start(request, call, service)), race }
     }
 
     #[inline(always)]
-    fn leave(
-        &self,
-        (): &mut (),
+    fn poll(
+        self: Pin<&mut Self>,
         call: &mut Call<P, Req>,
-        outcome: &mut Outcome<P::Response>,
-    ) -> Flow {
-        if let Some(plan) = call.take_extra(|extras| &mut extras.hedge) {
-            let now = call.now();
-            let (latency, lane) = (call.held.ran(now).duration(), &call.held.lane);
-            // One that lost to its hedge was slow too, and leaving it out would skew the estimate.
-            if outcome.verdict.health == Health::Success || plan.is_used {
-                lane.hedge_delay().observe(latency, lane.settings().hedge.quantile);
-            }
-            call.hedge_was_due = plan.delay.is_some() && !plan.is_used && lane.is_calm();
+        service: Option<&mut S>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Outcome<P::Response>> {
+        let this = self.project();
+        if let Some(race) = this.race {
+            return race.poll(this.first, call, service, cx);
         }
-        Flow::Out
+        let Some(first) = this.first.as_pin_mut() else { unreachable!("only a race drops it") };
+        first.poll(call, service, cx)
     }
+}
 
-    fn hedge(&self, call: &mut Call<P, Req>) -> Option<(Req, Call<P, Req>)> {
-        let plan = call.extras().hedge.as_mut()?;
-        plan.is_used = true;
-        let (cutoff, lane) = (plan.cutoff, &call.held.lane);
-        let saved = call.saved.as_mut().filter(|saved| P::is_complete(saved) && lane.is_calm())?;
-        let request = P::restore(saved)?;
-        let is_paid = lane.settings().retry.budget == Limit::Unlimited || lane.budget().withdraw();
-        is_paid.then(|| {
-            call.emit(EventKind::Hedge);
-            (request, call.fork(cutoff))
+impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
+    /// Only the first attempt of a read is hedged.
+    #[cold]
+    fn plan(request: &mut Req, call: &mut Call<P, Req>) -> Option<Box<Self>> {
+        let is_single = call.intent.overridden(|overrides| overrides.attempts) == Some(1);
+        let is_plain_read = call.intent.safety == Safety::Read && !call.intent.streaming;
+        (is_plain_read && !is_single && call.report.attempts == 0).then(|| {
+            call.save(request);
+            let delay = call.settings().hedge.delay.or_else(|| call.state().hedge_delay().get());
+            let second = Second::Due(delay, Timer::default());
+            Box::new(Self { second, limits: call.time.limits, failure: None })
         })
     }
-}
 
-#[cold]
-fn plan<P: Replay<Req>, Req>(call: &mut Call<P, Req>, request: &mut Option<Req>) {
-    let is_single = call.intent.overridden(|overrides| overrides.attempts) == Some(1);
-    if call.intent.safety == Safety::Read
-        && !call.intent.streaming
-        && !is_single
-        && call.report.attempts == 0
+    #[inline(never)]
+    fn poll<S>(
+        &mut self,
+        mut first: Pin<&mut Option<Inner>>,
+        call: &mut Call<P, Req>,
+        mut service: Option<&mut S>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Outcome<P::Response>>
+    where
+        Inner: Step<P, Req, S>,
     {
-        call.save(request);
-        let delay = call.settings().hedge.delay.or_else(|| call.held.lane.hedge_delay().get());
-        call.extras().hedge = Some(Plan { delay, cutoff: call.cutoff, is_used: false });
+        if let Some(attempt) = first.as_mut().as_pin_mut()
+            && let Poll::Ready(mut outcome) = attempt.poll(call, service.as_deref_mut(), cx)
+        {
+            first.set(None);
+            // An attempt that was slow enough to be hedged counts too, or the estimate would sink.
+            if outcome.verdict.health == Health::Success || !matches!(self.second, Second::Due(..))
+            {
+                learn_delay(call);
+            }
+            match &mut self.second {
+                Second::Running(other, _)
+                    if other.delivery == Delivery::InFlight
+                        && !is_answer(&outcome)
+                        && !call.time.remaining().is_zero() =>
+                {
+                    call.permits.release();
+                    self.failure = Some(outcome);
+                }
+                Second::Running(other, _) => {
+                    count_second(cancel(other), call);
+                    return Poll::Ready(outcome);
+                }
+                Second::Due(delay, _) => {
+                    outcome.skips_backoff = delay.is_some() && call.state().is_calm();
+                    return Poll::Ready(outcome);
+                }
+                Second::Over { .. } => return Poll::Ready(self.second.advise(outcome, call)),
+            }
+        }
+
+        if let Second::Due(delay, timer) = &mut self.second {
+            let sent_at = call.permits.sent_at.filter(|_| call.delivery == Delivery::InFlight);
+            ready!(
+                timer.poll_until(
+                    sent_at.zip(*delay).map_or(Time::NEVER, |(at, delay)| at + delay),
+                    cx
+                )
+            );
+            self.second = Second::start(self.limits, call, service.as_deref_mut());
+        }
+        let Second::Running(other, attempt) = &mut self.second else { return Poll::Pending };
+        other.time.resume();
+        let outcome = ready!(attempt.as_mut().poll(other, service, cx));
+        count_second(outcome.attempts, call);
+
+        if is_answer(&outcome) {
+            if first.is_some() {
+                first.set(None);
+                learn_delay(call);
+                call.report.attempts += cancel(call);
+            }
+            call.report.effect = call.report.effect.max(outcome.verdict.effect);
+            (call.time.limits, call.time.body) = (self.limits, other.time.body);
+            mem::swap(&mut call.permits, &mut other.permits);
+            return Poll::Ready(outcome);
+        }
+        if other.delivery == Delivery::ServiceFailed {
+            call.delivery = Delivery::ServiceFailed;
+        }
+        let (was_sent, verdict) = (outcome.attempts > 0, outcome.verdict);
+        let not_before = verdict.hint.filter(|_| was_sent).map(|hint| call.time.now() + hint);
+        self.second = Second::Over { not_before, is_spent: was_sent && verdict.spent };
+        self.failure
+            .take()
+            .map_or(Poll::Pending, |failure| Poll::Ready(self.second.advise(failure, call)))
     }
 }
 
-impl<P: Protocol<Req>, Req> Call<P, Req> {
-    /// When the hedge should start.
-    pub(crate) fn hedge_due(&self) -> Time {
-        let delay = self
-            .extra(|extras| &extras.hedge)
-            .filter(|plan| !plan.is_used)
-            .and_then(|plan| plan.delay);
-        self.held.sent_at.zip(delay).map_or(Time::NEVER, |(sent_at, delay)| sent_at + delay)
+impl<P: Replay<Req>, Req, Inner> Second<P, Req, Inner> {
+    /// Sends the hedge, unless the dependency is in trouble or the retry budget is empty.
+    fn start<S>(limits: Deadlines, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self
+    where
+        Inner: Step<P, Req, S>,
+    {
+        let may_go = call.saved.as_ref().is_some_and(P::is_complete) && call.state().is_calm();
+        let request = may_go.then(|| call.replay()).flatten().filter(|_| {
+            call.settings().retry.budget == Limit::Unlimited || call.state().budget().withdraw()
+        });
+        let Some(request) = request else {
+            return Self::Over { not_before: None, is_spent: false };
+        };
+        call.emit(EventKind::Hedge);
+
+        let mut other =
+            Call::new(call.protocol.clone(), call.permits.state.clone(), call.intent.clone());
+        other.intent.is_hedge = true;
+        other.time = call.time.fork(limits);
+        other.permits.configured_timeout = call.permits.configured_timeout;
+        (other.report.attempts, other.retried_by) = (1, call.retried_by);
+        let attempt = Box::pin(Inner::start(request, &mut other, service));
+        Self::Running(other, attempt)
     }
 
-    /// Counts a hedge that has ended. One that was never sent gets its token back.
-    pub(crate) fn count_hedge(&mut self, attempts: u32) {
-        self.report.attempts = self.report.attempts.saturating_add(attempts);
-        if let (0, Some(budget)) = (attempts, self.settings().retry.budget.get()) {
-            self.held.lane.budget().refund(&budget);
+    /// Adds to the first attempt's failure what the dependency told the second.
+    fn advise(
+        &self,
+        mut outcome: Outcome<P::Response>,
+        call: &mut Call<P, Req>,
+    ) -> Outcome<P::Response> {
+        if let (Self::Over { not_before, is_spent }, false) = (self, is_answer(&outcome)) {
+            let hint = not_before.map(|time| time.since(call.time.now()));
+            outcome.verdict.hint = outcome.verdict.hint.max(hint);
+            outcome.verdict.spent |= is_spent;
         }
+        outcome
+    }
+}
+
+/// A fast failure must not win the race.
+fn is_answer<Res>(outcome: &Outcome<Res>) -> bool {
+    outcome.result.is_ok() && !outcome.verdict.transient && !outcome.verdict.degradable
+}
+
+fn learn_delay<P: Protocol<Req>, Req>(call: &mut Call<P, Req>) {
+    let latency = call.permits.ran(call.time.now()).duration();
+    call.state().hedge_delay().observe(latency, call.settings().hedge.quantile);
+}
+
+/// Gives back what the loser held, without holding its loss against the dependency. Returns how
+/// many requests it had sent.
+fn cancel<P: Protocol<Req>, Req>(loser: &mut Call<P, Req>) -> u32 {
+    let permits = &mut loser.permits;
+    permits.settle(Health::Neutral, Nanos::ZERO);
+    permits.slots.release(&permits.state);
+    let was_sent = loser.delivery == Delivery::InFlight;
+    if was_sent {
+        loser.delivery = Delivery::NotInFlight;
+    }
+    was_sent.into()
+}
+
+/// Counts a hedge that has ended. One that was never sent gets its token back.
+fn count_second<P: Protocol<Req>, Req>(attempts: u32, call: &mut Call<P, Req>) {
+    call.report.attempts = call.report.attempts.saturating_add(attempts);
+    if let (0, Limit::Of(budget)) = (attempts, &call.settings().retry.budget) {
+        call.state().budget().refund(budget);
     }
 }

@@ -27,59 +27,66 @@
 //!
 //! Calls need a tokio runtime with its timer enabled, and follow paused time in tests.
 
-mod bulkhead;
+// Each group of modules imports only from the groups above it, which a test checks.
 mod cause;
-mod circuit;
 mod clock;
 pub mod deadline;
-mod dependency;
-mod engine;
 mod error;
 mod error_kind;
 mod event;
+mod lifecycle;
+mod random;
+mod report;
+mod request;
+mod transport;
+mod validity;
+
+mod policy;
+mod protocol;
+mod state;
+
+mod attempt;
+mod call;
+
 mod fallback;
+mod hedge;
+mod retry;
+mod total;
+
+mod custom;
+pub mod http;
+
+mod layers;
+mod wall;
+
 pub mod fault;
 #[cfg(feature = "file")]
 pub mod file;
-mod grpc;
-mod hedge;
-pub mod http;
 pub mod ops;
-mod options;
-mod pace;
-mod policy;
-mod protocol;
-mod random;
-mod report;
-mod retry;
-mod scope;
-mod stack;
-mod validity;
-mod wall;
 
 pub use seawall_core::circuit::State as CircuitState;
 pub use seawall_core::retry::Stop;
 pub use seawall_core::settings::{Settings, SettingsError};
 pub use seawall_core::{Effect, Health, Turnover, Verdict};
 
-pub use self::bulkhead::{Bulkhead, BulkheadLayer};
-pub use self::circuit::{Circuit, CircuitLayer};
-pub use self::deadline::layer::{DeadlineLayer, Timed};
-pub use self::dependency::Dependency;
+pub use self::custom::Custom;
 pub use self::error::Error;
 pub use self::error_kind::{ErrorKind, TimeLimit};
 pub use self::event::{Event, EventKind, Observer};
 #[cfg(feature = "stale")]
 pub use self::fallback::StaleCache;
-pub use self::fallback::{Fallback, FallbackLayer, Ladder, Reconciled, Rung};
+pub use self::fallback::{Ladder, Reconciled, Rung};
 pub use self::http::body::Body;
-pub use self::options::{Declared, Options};
+pub use self::layers::{
+    Bulkhead, BulkheadLayer, Circuit, CircuitLayer, Client, ClientFallback, ClientFallbackLayer,
+    ClientLayer, DeadlineLayer, Fallback, FallbackLayer, Operation, Retry, RetryLayer, Server,
+    ServerFallback, ServerFallbackLayer, ServerLayer, Timed,
+};
 pub use self::policy::Policy;
-pub use self::protocol::Custom;
 pub use self::random::seed_jitter;
 pub use self::report::{Degraded, Report, Reported};
-pub use self::retry::{Retry, RetryLayer};
-pub use self::stack::{Client, ClientLayer, Operation, Server, ServerLayer};
+pub use self::request::{Declared, Options};
+pub use self::state::Dependency;
 pub use self::validity::Validity;
 pub use self::wall::Seawall;
 
@@ -92,11 +99,19 @@ pub mod settings {
     };
 }
 
-/// The generic types behind the layers, for naming them in fields and bounds.
+/// The futures of the services, for naming them in fields and bounds.
+pub mod future {
+    pub use crate::layers::{
+        BulkheadFuture, CircuitFuture, ClientFuture, FallbackFuture, RetryFuture, Run,
+        ServerFallbackFuture, ServerFuture, TimedFuture,
+    };
+}
+
+/// The traits and helper types in the layers' signatures.
 pub mod types {
-    pub use crate::engine::{ResponseFuture, StageLayer, StageService};
+    pub use crate::custom::Output;
+    pub use crate::layers::Runner;
     pub use crate::protocol::{Markable, Protocol, Receive, Replay};
-    pub use crate::stack::{ClientStages, Run, Runner, ServerStages, WithFallback};
 }
 
 /// Any error. An inner service's error must convert into it.

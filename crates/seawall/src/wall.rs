@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use crate::event::{Event, EventKind, Observer, Observers};
-use crate::ops::Lifecycle;
+use crate::lifecycle::Lifecycle;
 use crate::policy::Resolved;
 use crate::{Dependency, Policy, SettingsError};
 
@@ -27,8 +27,9 @@ struct Shared {
     server: Dependency,
     observers: Arc<Observers>,
     registry: RwLock<Registry>,
+    /// The files that the policy came from. Their type belongs to the `file` module.
     #[cfg(feature = "file")]
-    origin: std::sync::OnceLock<crate::file::Origin>,
+    origin: std::sync::OnceLock<Box<dyn std::any::Any + Send + Sync>>,
 }
 
 #[derive(Debug)]
@@ -98,7 +99,7 @@ impl Seawall {
     pub(crate) fn enforce(&self, policy: Resolved) -> Result<(), SettingsError> {
         let mut registry = self.0.registry.write();
         for (name, dependency) in &registry.dependencies {
-            policy.check_change_to(name, dependency)?;
+            check_change(&policy, name, dependency)?;
         }
         self.0.server.set_rules(policy.server.clone());
         let mut suspects = Vec::new();
@@ -135,7 +136,7 @@ impl Seawall {
     }
 
     #[cfg(feature = "file")]
-    pub(crate) fn origin(&self) -> &std::sync::OnceLock<crate::file::Origin> {
+    pub(crate) fn origin(&self) -> &std::sync::OnceLock<Box<dyn std::any::Any + Send + Sync>> {
         &self.0.origin
     }
 
@@ -156,6 +157,29 @@ impl Seawall {
             kind,
         });
     }
+}
+
+/// Refuses to replace a running dependency's policy if a change in it would not take effect.
+fn check_change(
+    policy: &Resolved,
+    name: &str,
+    dependency: &Dependency,
+) -> Result<(), SettingsError> {
+    let (old, new) = (dependency.rules(), policy.rules_for(name));
+    let (old, new) = (&old.whole.settings, &new.whole.settings);
+    let refusal = |key, read_when| {
+        let problem = format!("was read when {read_when}; restart the service, or put it back");
+        Err(SettingsError::new(key, problem).within(&format!("dependencies.{name}")))
+    };
+    if new.deadline.connect != old.deadline.connect {
+        return refusal("deadline.connect", "the dependency's clients were built");
+    }
+    if new.fallback.stale_bytes != old.fallback.stale_bytes
+        && dependency.common().stale.get().is_some()
+    {
+        return refusal("fallback.stale_bytes", "the cache was first used");
+    }
+    Ok(())
 }
 
 impl Default for Seawall {

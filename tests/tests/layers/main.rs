@@ -4,6 +4,7 @@ mod bulkhead;
 mod circuit;
 mod closures;
 mod contract;
+mod cooperation;
 mod deadline;
 mod faults;
 mod grpc;

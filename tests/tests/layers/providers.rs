@@ -117,3 +117,19 @@ async fn a_classifier_reads_an_errors_body_and_the_caller_still_gets_it_whole() 
         assert_eq!(upstream.calls(), 2);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_whose_body_stalls_is_still_that_error() {
+    let protocol = Http::new().classify_body(|_, _, _, usual| usual);
+    let upstream = upstream([reply(404).body(|| trickle(99_000))]);
+    let response =
+        wall(|_| {}).dependency("a").stack(protocol).layer(upstream.clone()).send(get()).await;
+    assert_eq!((response.unwrap().status().as_u16(), upstream.now()), (404, 1000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_admits_to_an_unknown_effect_does_not_repeat_a_write() {
+    let upstream = upstream([reply(429).header("seawall-effect", "unknown")]);
+    let response = client(&wall(|_| {}), &upstream).send(post()).await.unwrap();
+    assert_eq!((upstream.calls(), report(&response).effect), (1, Effect::Unknown));
+}

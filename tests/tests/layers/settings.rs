@@ -80,8 +80,8 @@ fn a_layer_refuses_a_setting_that_it_would_ignore() {
 
     // A dependency's layers follow its policy, and must keep its name, observers and quarantine.
     let pay = Seawall::default().dependency("pay");
-    assert!(pay.http().configure(attempts).unwrap_err().problem().contains("`Policy`"));
-    assert!(RetryLayer::http().using(pay).configure(attempts).is_err());
+    let error = RetryLayer::http().using(pay).configure(attempts).unwrap_err();
+    assert!(error.problem().contains("`Policy`"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -274,3 +274,48 @@ async fn two_channels_of_one_dependency_have_circuits_of_their_own() {
     let circuits: Vec<_> = dependency.status().iter().map(|key| key.circuit).collect();
     assert!(circuits.len() == 2 && circuits[0] != CircuitState::Closed, "{circuits:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_sockets_have_taken_in_many_small_pieces_is_given_time_to_travel() {
+    let upload = chunks(vec![bytes::Bytes::from(vec![0; 4096]); 700]);
+    let slow_link = upstream([reply(200).after(36_000)]);
+    assert!(client(&wall(|_| {}), &slow_link).send(post().carrying(upload)).await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_goes_on_while_a_transfer_inside_it_is_moving() {
+    let (wall, upstream) = (wall(|_| {}), upstream([reply(200).body(|| paced(1000, 70))]));
+    let transfer = || async {
+        let response = client(&wall, &upstream).send(post().carrying(paced(1000, 70))).await?;
+        response.into_body().collect().await
+    };
+    assert!(wall.dependency("job").operation("copy").run(transfer).await.is_ok());
+
+    // Many short calls are no transfer, and must not keep it alive for ever.
+    upstream.switch_to([reply(200).body(|| paced(10, 3))]);
+    let busy = || async {
+        for _ in 0..2000 {
+            client(&wall, &upstream).send(get()).await?.into_body().collect().await?;
+        }
+        Ok::<_, Error>(())
+    };
+    assert!(wall.dependency("job").operation("loop").run(busy).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_takes_back_the_slot_of_a_caller_that_does_not_read() {
+    let policy = Policy::new()
+        .server(|all| (all.bulkhead.limit, all.deadline.total) = (Some(1.into()), ms(2000).into()));
+    let wall = Seawall::new(policy).unwrap();
+    let server = wall.server().layer(upstream([reply(200).body(|| trickle(9000))]));
+    let mut unread = server.send(get()).await.unwrap().into_body();
+    wait(2001).await;
+    assert_eq!(load(wall.server().dependency()), (0, 0));
+    assert!(unread.frame().await.unwrap().is_ok());
+
+    // A caller that is waiting for a quiet body has not left it.
+    let read = tokio::spawn(server.send(get()).await.unwrap().into_body().collect());
+    wait(60_000).await;
+    assert_eq!(load(wall.server().dependency()), (1, 0));
+    read.abort();
+}

@@ -156,8 +156,28 @@ async fn a_request_beyond_a_goaway_goes_again_at_no_cost_even_if_it_is_a_write()
 }
 
 #[tokio::test]
+async fn a_goaway_proves_nothing_of_a_write_if_a_middleware_may_have_sent_a_second_request() {
+    let (url, answered) = one_request_for_each_connection().await;
+    let mut hyper =
+        hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new());
+    let hyper = hyper.http2_only(true).build_http::<Body>();
+    let next = url.clone();
+    let following = service_fn(move |write| {
+        let (hyper, read) = (hyper.clone(), request("GET", &next));
+        async move {
+            hyper.request(write).await?;
+            hyper.request(read).await
+        }
+    });
+    let client = quick().dependency("a").http().layer(following);
+    let error = client.send(request("POST", &url).carrying("charge")).await.unwrap_err();
+    assert_eq!((error.effect(), answered.load(SeqCst)), (Effect::Unknown, 1));
+}
+
+#[tokio::test]
 async fn a_write_over_http2_follows_a_307_once_and_keeps_credentials_from_another_origin() {
     let describe = |headers: HeaderMap, body: String| async move {
+        assert!(!headers.contains_key("referer"));
         format!("{body} {}", headers.contains_key("authorization"))
     };
     let elsewhere = serve(Router::new().route("/end", routing::post(describe))).await;
@@ -179,10 +199,9 @@ async fn a_write_over_http2_follows_a_307_once_and_keeps_credentials_from_anothe
         ("near", HeaderMap::new(), "order true"),
         ("far", HeaderMap::new(), "order false"),
         ("near", token(), "order true"),
-        // This hop cannot be made without the default credential, so the caller gets the 307.
-        ("far", token(), ""),
+        ("far", token(), "order false"),
     ] {
-        let client = over_http2(|reqwest| reqwest.default_headers(defaults));
+        let client = over_http2(|reqwest| reqwest.default_headers(defaults).referer(false));
         let send = async |path| {
             let request = client.post(format!("{url}/{path}")).headers(token()).body("order");
             request.send().await.unwrap().text().await.unwrap()

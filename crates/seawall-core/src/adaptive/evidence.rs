@@ -12,7 +12,7 @@ const MIN_CALLS: f64 = 10.0;
 /// Old calls are not forgotten while fewer than this many are remembered.
 const SHORTEST_MEMORY: f64 = 40.0;
 
-/// How closely latency must follow the crowd, and how many standard errors that must be from
+/// How closely latency must follow the concurrency, and how many standard errors that must be from
 /// chance. The test is repeated on every slow call, so chance must be all but impossible.
 const CORRELATION: f64 = 0.75;
 const SIGNIFICANCE: f64 = 6.0;
@@ -31,7 +31,7 @@ pub(super) struct Harm {
     /// The seconds that a call admitted now would take.
     pub(super) latency: f64,
     /// The seconds that callers have.
-    pub(super) patience: f64,
+    pub(super) timeout: f64,
 }
 
 /// The calls answered since most of them became slow.
@@ -44,10 +44,10 @@ struct Episode {
     /// The number of calls, less those forgotten. The rest are means over them.
     weight: f64,
     slow: f64,
-    patience: f64,
-    crowd: f64,
+    timeout: f64,
+    concurrency: f64,
     latency: f64,
-    crowd_variance: f64,
+    concurrency_variance: f64,
     latency_variance: f64,
     covariance: f64,
     /// Timeouts since the last answer, and when the first was.
@@ -78,10 +78,10 @@ impl Episode {
             updated: now,
             weight: 0.0,
             slow: 0.0,
-            patience: 0.0,
-            crowd: 0.0,
+            timeout: 0.0,
+            concurrency: 0.0,
             latency: 0.0,
-            crowd_variance: 0.0,
+            concurrency_variance: 0.0,
             latency_variance: 0.0,
             covariance: 0.0,
             timeouts: None,
@@ -91,7 +91,7 @@ impl Episode {
     /// Welford's update, with weights that fade over half a deadline.
     fn add(&mut self, call: Finished, now: Time) {
         let allowed = call.allowed.seconds();
-        let fading = -2.0 * now.since(self.updated).as_secs_f64() / self.patience.max(allowed);
+        let fading = -2.0 * now.since(self.updated).as_secs_f64() / self.timeout.max(allowed);
         self.weight = (self.weight * fading.exp()).max(self.weight.min(SHORTEST_MEMORY)) + 1.0;
         self.updated = now;
         self.timeouts = None;
@@ -103,40 +103,41 @@ impl Episode {
             gap
         };
         approach(&mut self.slow, f64::from(u8::from(call.is_slow())));
-        approach(&mut self.patience, allowed);
-        let crowd = approach(&mut self.crowd, f64::from(call.crowd));
+        approach(&mut self.timeout, allowed);
+        let concurrency = approach(&mut self.concurrency, f64::from(call.concurrency));
         let latency = approach(&mut self.latency, call.latency.seconds());
-        approach(&mut self.crowd_variance, (1.0 - share) * crowd * crowd);
+        approach(&mut self.concurrency_variance, (1.0 - share) * concurrency * concurrency);
         approach(&mut self.latency_variance, (1.0 - share) * latency * latency);
-        approach(&mut self.covariance, (1.0 - share) * crowd * latency);
+        approach(&mut self.covariance, (1.0 - share) * concurrency * latency);
     }
 
     fn queueing(&self, in_flight: u32) -> Option<Harm> {
-        let r = self.covariance / (self.crowd_variance * self.latency_variance).sqrt();
+        let r = self.covariance / (self.concurrency_variance * self.latency_variance).sqrt();
         let is_significant = r * r * (self.weight - 2.0) >= SIGNIFICANCE.powi(2) * (1.0 - r * r);
-        let per_call = (self.covariance / self.crowd_variance).min(self.latency / self.crowd);
-        // Arrivals are random, so a crowd is this much above its mean now and then for no reason.
-        let crowd = f64::from(in_flight) - 1.5 * f64::from(in_flight).sqrt();
-        let latency = self.latency + per_call * (crowd - self.crowd);
+        let per_call =
+            (self.covariance / self.concurrency_variance).min(self.latency / self.concurrency);
+        // Arrivals are random, so a concurrency is this much above its mean now and then for no reason.
+        let concurrency = f64::from(in_flight) - 1.5 * f64::from(in_flight).sqrt();
+        let latency = self.latency + per_call * (concurrency - self.concurrency);
         let is_queue = self.weight >= MIN_CALLS
             && r >= CORRELATION
             && is_significant
-            && per_call * self.crowd >= self.latency / 2.0;
-        let harm = Harm { in_flight, latency, patience: self.patience };
-        (is_queue && latency >= HARM * self.patience).then_some(harm)
+            && per_call * self.concurrency >= self.latency / 2.0;
+        let harm = Harm { in_flight, latency, timeout: self.timeout };
+        (is_queue && latency >= HARM * self.timeout).then_some(harm)
     }
 
     /// Only a call that had about as long as those that succeed counts, so impatience is no harm.
     fn time_out(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
-        let patience = self.patience;
+        let timeout = self.timeout;
         let (waited, ran) = (call.waited.seconds(), call.latency.seconds());
-        if waited + ran < patience / 2.0 {
+        if waited + ran < timeout / 2.0 {
             return None;
         }
         let (count, since) = self.timeouts.get_or_insert((0, now));
         *count = count.saturating_add(1);
         let has_collapsed = *count >= COLLAPSE
-            && (waited >= patience / 4.0 || now.since(*since).as_secs_f64() >= patience);
-        has_collapsed.then_some(Harm { in_flight, latency: patience, patience })
+            && (waited >= timeout / 4.0 || now.since(*since).as_secs_f64() >= timeout);
+        has_collapsed.then_some(Harm { in_flight, latency: timeout, timeout })
     }
 }

@@ -20,7 +20,7 @@ const SLOW: u64 = 8;
 #[derive(Clone, Copy, Debug)]
 pub struct Finished {
     /// The calls in flight when it was admitted, itself included.
-    pub crowd: u32,
+    pub concurrency: u32,
     /// The time that it had when it reached the bulkhead.
     pub allowed: Nanos,
     /// How long it waited for its slot.

@@ -24,7 +24,7 @@ const HEADROOM: f64 = 1.8;
 /// The most that one round changes the limit by.
 const STEP: (f64, f64) = (0.6, 2.0);
 
-/// A cut is judged once the crowd has fallen to this share of what it was.
+/// A cut is judged once the concurrency has fallen to this share of what it was.
 const TELLING_CUT: f64 = 0.7;
 
 /// Each round, the unloaded latency is taken to be this much of what it was, so that a wrong
@@ -44,10 +44,10 @@ const CALM: f64 = 2.0;
 pub(super) struct Search {
     limit: f64,
     /// In seconds, as are all the times here.
-    patience: f64,
+    timeout: f64,
     /// The latency with no queue, once a cut has revealed it.
     unloaded: f64,
-    /// The crowd and the latency before the cuts that are still to be judged.
+    /// The concurrency and the latency before the cuts that are still to be judged.
     before_cuts: Option<(f64, f64)>,
     /// The latency that nearly every call should keep within.
     needed: f64,
@@ -62,20 +62,20 @@ struct Round {
     began: Time,
     answered: f64,
     timed_out: f64,
-    crowd_sum: f64,
+    concurrency_sum: f64,
     latency_sum: f64,
     latency_squares: f64,
 }
 
 impl Search {
     /// Starts with the limit at which calls would use half their time.
-    pub(super) fn new(Harm { in_flight, latency, patience }: Harm, now: Time) -> Self {
+    pub(super) fn new(Harm { in_flight, latency, timeout }: Harm, now: Time) -> Self {
         Self {
-            limit: (f64::from(in_flight) * patience / 2.0 / latency).max(MIN_LIMIT),
-            patience,
+            limit: (f64::from(in_flight) * timeout / 2.0 / latency).max(MIN_LIMIT),
+            timeout,
             unloaded: 0.0,
             before_cuts: Some((f64::from(in_flight), latency)),
-            needed: patience / 2.0,
+            needed: timeout / 2.0,
             last_waiter: now,
             overloaded_until: None,
             round: Round::new(now),
@@ -87,14 +87,14 @@ impl Search {
     }
 
     pub(super) fn allowance(&mut self, waiter: Waiter, now: Time) -> Duration {
-        let short_wait = seconds(SHORT_WAIT * self.patience);
+        let short_wait = seconds(SHORT_WAIT * self.timeout);
         let mut allowance = waiter.remaining.saturating_sub(seconds(self.needed));
         let is_overloaded = self.overloaded_until > Some(now);
         if is_overloaded && !waiter.is_critical {
             allowance = allowance.min(short_wait.saturating_sub(waiter.waited));
         }
         // An impatient caller's wait is too short to show an overload.
-        let telling_wait = if is_overloaded { short_wait } else { seconds(self.patience / 4.0) };
+        let telling_wait = if is_overloaded { short_wait } else { seconds(self.timeout / 4.0) };
         if allowance.is_zero() && waiter.waited >= telling_wait {
             self.note_overload(now);
         }
@@ -102,7 +102,7 @@ impl Search {
     }
 
     fn note_overload(&mut self, now: Time) {
-        self.overloaded_until = Some(now + seconds(OVERLOAD_MEMORY * self.patience));
+        self.overloaded_until = Some(now + seconds(OVERLOAD_MEMORY * self.timeout));
     }
 
     pub(super) fn is_needed(&mut self, has_waiters: bool, now: Time) -> bool {
@@ -110,12 +110,12 @@ impl Search {
         if has_waiters {
             self.last_waiter = now;
         }
-        calm < CALM * self.patience
+        calm < CALM * self.timeout
     }
 
     pub(super) fn observe(&mut self, call: Finished, now: Time) {
         let latency = call.latency.seconds();
-        let has_timed_out = !call.answered && latency >= self.patience / 2.0;
+        let has_timed_out = !call.answered && latency >= self.timeout / 2.0;
         if has_timed_out {
             self.note_overload(now);
         }
@@ -125,15 +125,15 @@ impl Search {
         }
         if call.answered {
             round.answered += 1.0;
-            round.crowd_sum += f64::from(call.crowd);
+            round.concurrency_sum += f64::from(call.concurrency);
             round.latency_sum += latency;
             round.latency_squares += latency * latency;
-            self.patience += (call.allowed.seconds() - self.patience) / 64.0;
+            self.timeout += (call.allowed.seconds() - self.timeout) / 64.0;
         } else if has_timed_out {
             round.timed_out += 1.0;
         }
         let calls = round.answered + round.timed_out;
-        let is_overdue = now.since(round.began).as_secs_f64() >= 2.0 * self.patience;
+        let is_overdue = now.since(round.began).as_secs_f64() >= 2.0 * self.timeout;
         if calls >= self.limit.max(MIN_CALLS) || is_overdue && calls >= MIN_LIMIT {
             self.limit = self.next_limit().clamp(MIN_LIMIT, f64::from(u32::MAX));
             self.round = Round::new(now);
@@ -141,7 +141,7 @@ impl Search {
     }
 
     fn next_limit(&mut self) -> f64 {
-        let Round { began, answered, timed_out, crowd_sum, latency_sum, latency_squares } =
+        let Round { began, answered, timed_out, concurrency_sum, latency_sum, latency_squares } =
             self.round;
         if self.last_waiter < began {
             // A limit that held nobody back says nothing of what a lower one would do.
@@ -157,21 +157,22 @@ impl Search {
         let deviation = (latency_squares / answered - latency * latency).max(0.0).sqrt();
         self.needed = latency + 2.0 * deviation;
         self.unloaded = (self.unloaded * DOUBT).min(latency);
-        // Callers may not have filled the limit, so a cut is judged by the crowd that there was.
-        let crowd = crowd_sum / answered;
-        let (crowd_before, latency_before) = *self.before_cuts.get_or_insert((crowd, latency));
-        let cut = crowd / crowd_before;
+        // Callers may not have filled the limit, so a cut is judged by the concurrency that there was.
+        let concurrency = concurrency_sum / answered;
+        let (concurrency_before, latency_before) =
+            *self.before_cuts.get_or_insert((concurrency, latency));
+        let cut = concurrency / concurrency_before;
         if cut <= TELLING_CUT {
-            self.before_cuts = Some((crowd, latency));
+            self.before_cuts = Some((concurrency, latency));
             if latency / latency_before > cut.sqrt() {
                 self.unloaded = latency;
                 self.before_cuts = None;
-                return crowd_before.max(self.limit);
+                return concurrency_before.max(self.limit);
             }
         }
 
-        let above_unloaded = (HEADROOM * self.unloaded).min(self.unloaded.midpoint(self.patience));
-        let step = ((TARGET * self.patience).max(above_unloaded) / latency).clamp(STEP.0, STEP.1);
+        let above_unloaded = (HEADROOM * self.unloaded).min(self.unloaded.midpoint(self.timeout));
+        let step = ((TARGET * self.timeout).max(above_unloaded) / latency).clamp(STEP.0, STEP.1);
         if step >= 1.0 {
             self.before_cuts = None;
         }
@@ -185,7 +186,7 @@ impl Round {
             began,
             answered: 0.0,
             timed_out: 0.0,
-            crowd_sum: 0.0,
+            concurrency_sum: 0.0,
             latency_sum: 0.0,
             latency_squares: 0.0,
         }

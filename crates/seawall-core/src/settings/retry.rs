@@ -40,6 +40,17 @@ pub struct Backoff {
     pub max: Duration,
     /// How waits are spread.
     pub jitter: Jitter,
+    pub(crate) schedule: Option<Schedule>,
+}
+
+/// A user's own waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule(pub(crate) fn(u32) -> Duration);
+
+impl PartialEq for Schedule {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::fn_addr_eq(self.0, other.0)
+    }
 }
 
 /// How waits are spread, so that callers who failed together do not return together.
@@ -90,6 +101,7 @@ impl Default for Backoff {
             factor: 2.0,
             max: Duration::from_secs(30),
             jitter: Jitter::Full,
+            schedule: None,
         }
     }
 }
@@ -132,7 +144,26 @@ impl Backoff {
     /// The same wait every time, with no jitter.
     #[must_use]
     pub fn fixed(wait: Duration) -> Self {
-        Self { base: wait, factor: 1.0, max: wait, jitter: Jitter::None }
+        Self { base: wait, factor: 1.0, max: wait, jitter: Jitter::None, schedule: None }
+    }
+
+    /// Waits of your own, given the number of the retry, which is counted from 1. They have no
+    /// jitter or `max` until you set those, and a server's `Retry-After` can still lengthen them.
+    ///
+    /// ```
+    /// # use seawall_core::settings::Backoff;
+    /// # use std::time::Duration;
+    /// let linear = Backoff::custom(|retry| Duration::from_millis(250) * retry);
+    /// assert_eq!(linear.delay(3, Duration::ZERO, 0.5), Duration::from_millis(750));
+    /// ```
+    #[must_use]
+    pub fn custom(wait: fn(u32) -> Duration) -> Self {
+        Self {
+            max: Duration::MAX,
+            jitter: Jitter::None,
+            schedule: Some(Schedule(wait)),
+            ..Self::default()
+        }
     }
 
     /// Checks it on its own.

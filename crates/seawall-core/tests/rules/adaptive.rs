@@ -14,21 +14,21 @@ struct Rig {
 }
 
 impl Rig {
-    fn finish(&mut self, crowd: u32, waited: u64, latency: u64, answered: bool, queued: u32) {
+    fn finish(&mut self, concurrency: u32, waited: u64, latency: u64, answered: bool, queued: u32) {
         let (waited, latency) = (ms(waited).into(), ms(latency).into());
         self.adaptive.observe(
-            Finished { crowd, allowed: ms(1000).into(), waited, latency, answered },
-            crowd,
+            Finished { concurrency, allowed: ms(1000).into(), waited, latency, answered },
+            concurrency,
             queued,
             at(self.now),
         );
     }
 
-    /// Lets the crowd grow to `most`, and returns how large it was when a limit was set.
+    /// Lets the concurrency grow to `most`, and returns how large it was when a limit was set.
     fn surge(&mut self, most: u32, latency: impl Fn(u64) -> u64) -> Option<u32> {
-        (1..=most).find(|&crowd| {
+        (1..=most).find(|&concurrency| {
             self.now += 2;
-            self.finish(crowd, 0, latency(crowd.into()), true, 0);
+            self.finish(concurrency, 0, latency(concurrency.into()), true, 0);
             self.adaptive.limit().is_some()
         })
     }
@@ -56,7 +56,7 @@ impl Rig {
 
 fn tightened() -> Rig {
     let mut rig = Rig::default();
-    assert!((500..520).contains(&rig.surge(600, |crowd| 2 * crowd).unwrap()));
+    assert!((500..520).contains(&rig.surge(600, |concurrency| 2 * concurrency).unwrap()));
     assert_eq!(rig.adaptive.limit().map(|limit| limit / 10), Some(26));
     rig
 }
@@ -65,7 +65,7 @@ fn tightened() -> Rig {
 fn a_call_is_slow_from_an_eighth_of_its_time() {
     let is_slow = |waited, latency| {
         Finished {
-            crowd: 1,
+            concurrency: 1,
             allowed: ms(800).into(),
             waited: ms(waited).into(),
             latency: ms(latency).into(),
@@ -76,7 +76,7 @@ fn a_call_is_slow_from_an_eighth_of_its_time() {
     assert_eq!([is_slow(0, 99), is_slow(0, 100), is_slow(60, 40)], [false, true, true]);
     assert!(
         !Finished {
-            crowd: 1,
+            concurrency: 1,
             allowed: Nanos::MAX,
             waited: Nanos::ZERO,
             latency: ms(9000).into(),
@@ -90,9 +90,9 @@ fn a_call_is_slow_from_an_eighth_of_its_time() {
 fn slowness_that_is_not_a_queue_sets_no_limit() {
     let shapes: [fn(u64) -> u64; 4] = [
         |_| 980,
-        |crowd| 700 + crowd * 7919 % 300,
-        |crowd| 930 + crowd / 10,
-        |crowd| crowd * 3 / 2,
+        |concurrency| 700 + concurrency * 7919 % 300,
+        |concurrency| 930 + concurrency / 10,
+        |concurrency| concurrency * 3 / 2,
     ];
     for latency in shapes {
         let mut rig = Rig::default();
@@ -109,13 +109,13 @@ fn slowness_that_is_not_a_queue_sets_no_limit() {
 #[test]
 fn the_limit_falls_to_a_short_queue_and_rises_when_the_dependency_speeds_up() {
     let mut rig = tightened();
-    assert_eq!(rig.press(8, |crowd| 2 * crowd)[3..], [35, 25, 25, 25, 25]);
-    assert_eq!(rig.press(3, |crowd| crowd / 5), [50, 100, 199]);
+    assert_eq!(rig.press(8, |concurrency| 2 * concurrency)[3..], [35, 25, 25, 25, 25]);
+    assert_eq!(rig.press(3, |concurrency| concurrency / 5), [50, 100, 199]);
 }
 
 #[test]
 fn a_cut_that_does_not_help_is_undone_and_the_limit_stays_above_the_workers() {
-    let limits = tightened().press(40, |crowd| 200.max(2 * crowd));
+    let limits = tightened().press(40, |concurrency| 200.max(2 * concurrency));
     let lowest = limits.iter().min().unwrap();
     assert!(
         (50..100).contains(lowest) && limits[15..].iter().all(|limit| (100..200).contains(limit)),
@@ -153,7 +153,7 @@ fn waits_end_while_there_is_time_to_finish_and_are_short_in_an_overload() {
     let millis = |rig: &mut Rig, waited, is_critical| {
         (rig.allowance(waited, is_critical).unwrap().as_secs_f64() * 1000.0).round()
     };
-    rig.press(8, |crowd| 2 * crowd);
+    rig.press(8, |concurrency| 2 * concurrency);
     assert_eq!(
         [
             millis(&mut rig, 0, false),
@@ -163,7 +163,7 @@ fn waits_end_while_there_is_time_to_finish_and_are_short_in_an_overload() {
         ],
         [950.0, 0.0, 15.0, 945.0]
     );
-    rig.press(201, |crowd| 2 * crowd);
+    rig.press(201, |concurrency| 2 * concurrency);
     assert_eq!(millis(&mut rig, 5, false), 945.0);
 }
 
@@ -182,15 +182,15 @@ fn the_limit_is_lifted_when_nobody_has_waited_for_two_deadlines() {
 
 #[test]
 fn a_loose_or_brief_resemblance_to_a_queue_is_no_evidence() {
-    // Latency grows with the crowd, but scatters too widely to be explained by it.
+    // Latency grows with the concurrency, but scatters too widely to be explained by it.
     let mut rig = Rig::default();
-    assert!(rig.surge(600, |crowd| 400 + crowd + crowd * 7919 % 700).is_none());
+    assert!(rig.surge(600, |concurrency| 400 + concurrency + concurrency * 7919 % 700).is_none());
 
     let calls_needed = |scatter: u32| {
         let mut rig = Rig::default();
         (1..200).find(|call| {
-            let crowd = 600 + 10 * call;
-            rig.finish(crowd, 0, u64::from(2 * crowd + call % 2 * scatter), true, 0);
+            let concurrency = 600 + 10 * call;
+            rig.finish(concurrency, 0, u64::from(2 * concurrency + call % 2 * scatter), true, 0);
             rig.adaptive.limit().is_some()
         })
     };

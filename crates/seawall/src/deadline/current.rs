@@ -8,7 +8,7 @@ use std::time::Duration;
 use pin_project::pin_project;
 use seawall_core::{Nanos, Time};
 
-use crate::scope::{Cutoff, Scope};
+use super::{Deadlines, Feedback, Scope};
 use crate::{TimeLimit, clock};
 
 /// An instant by which work must end. An earlier one compares as less.
@@ -19,7 +19,8 @@ impl Deadline {
     /// The deadline that the running code is under, if there is one.
     #[must_use]
     pub fn current() -> Option<Self> {
-        Some(Scope::current().cutoff).filter(|cutoff| cutoff.is_set()).map(|cutoff| Self(cutoff.at))
+        let next = Scope::current().deadlines.next;
+        next.is_set().then_some(Self(next.at))
     }
 
     /// The deadline that is `timeout` from now.
@@ -37,8 +38,9 @@ impl Deadline {
     /// Puts the Seawall calls that `work` makes under this deadline, unless the current one is
     /// sooner. It does not interrupt `work` itself.
     pub fn scope<F: Future>(self, work: F) -> Scoped<F> {
-        let cutoff = Cutoff::fixed_at(self.0, TimeLimit::Inherited);
-        Scoped { work, carried: Some((cutoff, Nanos::MAX)) }
+        let mut deadlines = Deadlines::NONE;
+        deadlines.fix(self.0, TimeLimit::Inherited);
+        Scoped { work, carried: Some((deadlines, Nanos::MAX)) }
     }
 }
 
@@ -56,8 +58,8 @@ pub fn remaining() -> Option<Duration> {
 
 /// Keeps `work` under the current deadline wherever it runs, such as in a spawned task.
 pub fn carry<F: Future>(work: F) -> Scoped<F> {
-    let Scope { cutoff, patience, .. } = Scope::current();
-    Scoped { work, carried: Some((cutoff, patience)) }
+    let Scope { deadlines, configured_timeout, .. } = Scope::current();
+    Scoped { work, carried: Some((deadlines, configured_timeout)) }
 }
 
 /// Frees `work` from the current deadline. Its calls still have their own timeouts.
@@ -74,8 +76,8 @@ pub fn detach<F: Future>(work: F) -> Scoped<F> {
 pub struct Scoped<F> {
     #[pin]
     work: F,
-    /// The cutoff and the patience that it brings along. `None` if it is detached.
-    carried: Option<(Cutoff, Nanos)>,
+    /// The deadlines and the configured timeout that it brings along. `None` if it is detached.
+    carried: Option<(Deadlines, Nanos)>,
 }
 
 impl<F: Future> Future for Scoped<F> {
@@ -84,15 +86,17 @@ impl<F: Future> Future for Scoped<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let mut scope = Scope::EMPTY;
-        if let Some((cutoff, patience)) = *this.carried {
+        if let Some((Deadlines { next, fixed }, configured_timeout)) = *this.carried {
             let outer = Scope::current();
-            scope.cutoff = outer.cutoff;
-            scope.cutoff.tighten(cutoff.fixed_at, cutoff.fixed_limit);
-            scope.cutoff.tighten_renewable(cutoff.at, cutoff.limit);
-            scope.patience = outer.patience.min(patience);
+            scope.deadlines = outer.deadlines;
+            scope.deadlines.fix(fixed.at, fixed.limit);
+            scope.deadlines.next.tighten(next.at, next.limit);
+            scope.configured_timeout = outer.configured_timeout.min(configured_timeout);
         }
-        let (polled, inner) = scope.run(|| this.work.poll(cx));
-        Scope::report(|feedback| feedback.spent |= inner.spent);
+        let (polled, feedback) = scope.run(|| this.work.poll(cx));
+        if feedback.spent {
+            Feedback::report_spent();
+        }
         polled
     }
 }

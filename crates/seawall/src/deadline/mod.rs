@@ -24,8 +24,9 @@
 //! ```
 
 mod current;
-pub(crate) mod layer;
-mod stage;
+mod due;
+mod scope;
 
 pub use self::current::{Deadline, Scoped, carry, detach, remaining};
-pub(crate) use self::stage::{ALONE, ATTEMPT, DeadlineStage, TOTAL};
+pub(crate) use self::due::{Deadlines, Due};
+pub(crate) use self::scope::{Enclosing, Feedback, Scope};

@@ -31,6 +31,7 @@ pub struct Event<'a> {
 #[non_exhaustive]
 pub enum EventKind<'a> {
     /// An attempt failed, and another will follow.
+    #[non_exhaustive]
     Retry {
         /// The attempts made so far.
         attempts: u32,
@@ -42,6 +43,7 @@ pub enum EventKind<'a> {
     /// A slow read is being sent a second time.
     Hedge,
     /// A call failed, and is not tried again.
+    #[non_exhaustive]
     GaveUp {
         /// The attempts made.
         attempts: u32,
@@ -51,26 +53,31 @@ pub enum EventKind<'a> {
         reason: ErrorKind,
     },
     /// A request was turned away unsent.
+    #[non_exhaustive]
     Refused {
         /// What turned it away.
         reason: ErrorKind,
     },
     /// A request would have been turned away or held back, but for `observe_only`.
+    #[non_exhaustive]
     WouldRefuse {
         /// What would have done so.
         reason: ErrorKind,
     },
     /// An adaptive bulkhead has tightened, or has let go.
+    #[non_exhaustive]
     Adapted {
         /// The limit that it starts from. `None` once it has let go.
         limit: Option<u32>,
     },
     /// Time ran out.
+    #[non_exhaustive]
     TimedOut {
         /// The limit that ran out.
         limit: TimeLimit,
     },
     /// A circuit changed state.
+    #[non_exhaustive]
     Circuit {
         /// The state before.
         from: State,
@@ -80,6 +87,7 @@ pub enum EventKind<'a> {
         sequence: u64,
     },
     /// A fallback answered.
+    #[non_exhaustive]
     Fallback {
         /// The name of its rung.
         rung: &'a str,
@@ -91,6 +99,7 @@ pub enum EventKind<'a> {
     /// No stale copy was kept, because nothing says that the response could be anyone's.
     StaleUnwitnessed,
     /// A call through a standard stack has its response head or its error. It is not logged.
+    #[non_exhaustive]
     Finished {
         /// How many times it was sent.
         attempts: u32,
@@ -106,11 +115,13 @@ pub enum EventKind<'a> {
     /// A new policy is in force.
     PolicyLoaded,
     /// A policy file cannot be used, and the last good policy stays in force.
+    #[non_exhaustive]
     PolicyRejected {
         /// The file, the key and what is wrong.
         problem: &'a str,
     },
     /// A shutdown has ended.
+    #[non_exhaustive]
     Drained {
         /// The calls that had not finished.
         cut_off: usize,

@@ -13,16 +13,16 @@ use crate::protocol::Protocol;
 ///
 /// If none may be tried, the caller gets the primary's own response or error. If some are tried
 /// and all fail, it gets one error that [lists them](crate::Error::rungs).
+#[doc(alias = "fallback chain")]
 #[must_use]
-pub struct Ladder<P: Protocol<Req>, Req>(pub(super) Arc<Rungs<P, Req>>);
+pub struct Ladder<P: Protocol<Req>, Req>(pub(super) Arc<Parts<P, Req>>);
 
 /// The rungs, and what every call must know of them before it starts.
-pub(super) struct Rungs<P: Protocol<Req>, Req> {
+pub(super) struct Parts<P: Protocol<Req>, Req> {
     pub(super) rungs: Vec<Rung<P, Req>>,
     pub(super) has_reserves: bool,
     pub(super) needs_request: bool,
-    /// The rung that serves stale copies.
-    pub(super) stale: Option<usize>,
+    pub(super) has_cache: bool,
     rotations: Vec<Arc<Rotation>>,
 }
 
@@ -56,12 +56,12 @@ impl<P: Protocol<Req>, Req> Ladder<P, Req> {
     }
 
     fn of(rungs: Vec<Rung<P, Req>>, rotations: Vec<Arc<Rotation>>) -> Self {
-        Self(Arc::new(Rungs {
+        Self(Arc::new(Parts {
             has_reserves: rungs.iter().any(|rung| !rung.reserve.is_zero()),
             needs_request: rungs
                 .iter()
                 .any(|rung| !matches!(rung.source, Source::Value(_) | Source::Stale(_))),
-            stale: rungs.iter().position(|rung| matches!(rung.source, Source::Stale(_))),
+            has_cache: rungs.iter().any(|rung| matches!(rung.source, Source::Stale(_))),
             rungs,
             rotations,
         }))

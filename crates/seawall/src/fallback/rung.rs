@@ -8,18 +8,18 @@ use std::time::Duration;
 use tower::ServiceExt;
 use tower_service::Service;
 
-use super::Keeper;
-use crate::protocol::{Handover, Protocol, Receive};
+use crate::protocol::{CacheSlot, Handover, Protocol, Receive};
 use crate::{BoxError, Error};
 
 pub(super) type Answering<Res> = Pin<Box<dyn Future<Output = Result<Res, BoxError>> + Send>>;
 
 type Answer<Req, Res> = Arc<dyn Fn(Req, &Error) -> Answering<Res> + Send + Sync>;
-type Place<Req, Res> = Arc<dyn Fn(&Req) -> Box<dyn Keeper<Res>> + Send + Sync>;
+type FindSlot<Req, Res> = Arc<dyn Fn(&Req) -> Box<dyn CacheSlot<Res>> + Send + Sync>;
 type Rewrite<Req> = Arc<dyn Fn(&mut Req) + Send + Sync>;
 type Condition = Arc<dyn Fn(&Error) -> bool + Send + Sync>;
 
 /// One fallback: a value, a function, another service or a stale copy. Its name marks what it answers.
+#[doc(alias = "fallback")]
 #[must_use]
 pub struct Rung<P: Protocol<Req>, Req> {
     pub(super) name: Arc<str>,
@@ -37,7 +37,7 @@ pub(super) enum Source<Req, Res> {
     Service(Answer<Req, Res>),
     Reconcile(Answer<Req, Res>),
     /// From the user's own cache, or else from the dependency's.
-    Stale(Option<Place<Req, Res>>),
+    Stale(Option<FindSlot<Req, Res>>),
 }
 
 impl<P: Protocol<Req>, Req> Rung<P, Req> {

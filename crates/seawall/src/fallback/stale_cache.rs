@@ -9,9 +9,9 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use seawall_core::Time;
 
+use super::Rung;
 use super::rung::Source;
-use super::{Keeper, Rung};
-use crate::protocol::Protocol;
+use crate::protocol::{CacheSlot, Protocol};
 use crate::{ErrorKind, clock};
 
 /// What each entry costs the cache beyond its key and value.
@@ -75,9 +75,9 @@ where
     }
 }
 
-struct Place<K, V>(StaleCache<K, V>, K);
+struct Slot<K, V>(StaleCache<K, V>, K);
 
-impl<K, V> Keeper<V> for Place<K, V>
+impl<K, V> CacheSlot<V> for Slot<K, V>
 where
     K: Eq + Hash + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
@@ -98,15 +98,14 @@ impl<P: Protocol<Req, Response: Clone + Send + Sync + 'static>, Req> Rung<P, Req
     /// Keeps the answer to each read in `cache`, and answers with it when a later read fails.
     ///
     /// `key` must tell apart all requests whose answers differ, so include the user if they do.
-    /// A ladder can have one such rung.
     pub fn cached<K: Eq + Hash + Send + Sync + 'static>(
         name: &str,
         cache: &StaleCache<K, P::Response>,
         key: impl Fn(&Req) -> K + Send + Sync + 'static,
     ) -> Self {
         let cache = cache.clone();
-        let place = move |request: &Req| -> Box<dyn Keeper<P::Response>> {
-            Box::new(Place(cache.clone(), key(request)))
+        let place = move |request: &Req| -> Box<dyn CacheSlot<P::Response>> {
+            Box::new(Slot(cache.clone(), key(request)))
         };
         Self::of(name, Source::Stale(Some(Arc::new(place))))
     }

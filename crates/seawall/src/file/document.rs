@@ -8,9 +8,9 @@ use config::{File, FileFormat, Source as _, ValueKind};
 use serde::Deserialize;
 
 use super::LoadError;
-use super::values::Change;
 use crate::Settings;
 use crate::policy::keys::{DEPENDENCY, KEYS, Key, OPERATION, SERVER, SERVER_OPERATION};
+use crate::policy::values::Change;
 use crate::settings::Limit;
 
 /// A table, or a value as text.

@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::LoadedPolicy;
 use super::document::{Owner, Table};
 use super::load::entries;
-use super::values::Value;
+use crate::Settings;
+use crate::http::grpc;
 use crate::policy::keys::KEYS;
+use crate::policy::values::Value;
 use crate::settings::Limit;
-use crate::{Settings, grpc};
 
 /// The effective policy of the server, the defaults, a dependency or an operation.
 #[derive(Clone, Debug, Serialize)]

@@ -18,11 +18,9 @@ mod load;
 mod reload;
 #[cfg(feature = "schema")]
 mod schema;
-pub(crate) mod values;
 
 pub use self::error::LoadError;
 pub use self::explain::{Explained, ExplainedValue};
 pub use self::load::{LoadedPolicy, PolicyFiles};
-pub(crate) use self::reload::Origin;
 #[cfg(feature = "schema")]
 pub use self::schema::json_schema;

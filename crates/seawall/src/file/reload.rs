@@ -20,7 +20,7 @@ type Contents = Result<Vec<String>, LoadError>;
 
 /// The files that a `Seawall` was made from.
 #[derive(Debug)]
-pub(crate) struct Origin {
+struct Origin {
     files: PolicyFiles,
     /// What they held when they were last loaded, or refused.
     handled: Mutex<Contents>,
@@ -42,8 +42,12 @@ impl Seawall {
     pub fn from_files(files: PolicyFiles) -> Result<Self, LoadError> {
         let texts = files.read()?;
         let wall = Self::under(files.parse(&texts)?.resolved);
-        wall.origin().get_or_init(|| Origin { files, handled: Mutex::new(Ok(texts)) });
+        wall.origin().get_or_init(|| Box::new(Origin { files, handled: Mutex::new(Ok(texts)) }));
         Ok(wall)
+    }
+
+    fn files(&self) -> Option<&Origin> {
+        self.origin().get()?.downcast_ref()
     }
 
     /// Reads its files again now. Circuits, slots and budgets are kept. It blocks while it reads.
@@ -53,8 +57,7 @@ impl Seawall {
     /// has changed that only a restart can apply. The last good policy stays in force.
     pub fn reload(&self) -> Result<(), LoadError> {
         let origin = self
-            .origin()
-            .get()
+            .files()
             .ok_or_else(|| LoadError::new("the policy", None, "has no files to reload"))?;
         self.apply(origin, origin.files.read())
     }
@@ -67,11 +70,11 @@ impl Seawall {
         let wall = self.clone();
         async move {
             let mut seen = None;
-            while wall.origin().get().is_some() {
+            while wall.files().is_some() {
                 tokio::time::sleep(POLL).await;
                 let (wall, now) = (wall.clone(), clock::now());
                 let look = move || {
-                    let origin = wall.origin().get()?;
+                    let origin = wall.files()?;
                     let contents = origin.files.read();
                     let since = seen
                         .filter(|(before, _)| *before == contents)

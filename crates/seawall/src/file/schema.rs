@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::values::Form;
 use crate::Settings;
 use crate::policy::keys::{DEPENDENCY, KEYS, Key, OPERATION, SERVER, SERVER_OPERATION};
+use crate::policy::values::Form;
 
 /// The JSON Schema of a policy file.
 #[must_use]

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
-use seawall_core::Verdict;
 use seawall_core::settings::RetrySettings;
+use seawall_core::{Effect, Verdict};
 
 use super::{status, verdict_on_error};
-use crate::{Body, BoxError, Error, Validity, cause, grpc};
+use crate::http::grpc;
+use crate::{Body, BoxError, Error, Validity, cause};
 
 type OnResponse = dyn Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync;
 type OnBody = dyn Fn(StatusCode, &HeaderMap, &[u8], Verdict) -> Verdict + Send + Sync;
@@ -28,9 +29,9 @@ pub(super) struct Classifier {
 
 #[derive(Clone, Default)]
 pub(super) struct UserRules {
-    pub(super) response: Option<Arc<OnResponse>>,
-    pub(super) body: Option<Arc<OnBody>>,
-    pub(super) error: Option<Arc<OnError>>,
+    pub(super) response: Vec<Arc<OnResponse>>,
+    pub(super) body: Vec<Arc<OnBody>>,
+    pub(super) error: Vec<Arc<OnError>>,
     pub(super) validator: Option<Arc<Validator>>,
 }
 
@@ -47,7 +48,7 @@ impl Classifier {
     /// Whether the user's classifier wants to see the body of a response with this status.
     #[inline]
     pub(super) fn reads_body(&self, status: StatusCode) -> bool {
-        status.as_u16() >= 400 && self.user.as_ref().is_some_and(|user| user.body.is_some())
+        status.as_u16() >= 400 && self.user.as_ref().is_some_and(|user| !user.body.is_empty())
     }
 
     /// The verdict on a response, whose gRPC status is known if it has been read whole.
@@ -70,7 +71,13 @@ impl Classifier {
     #[inline]
     fn built_in(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
         let by_grpc = if self.grpc { grpc::verdict(headers) } else { None };
-        by_grpc.unwrap_or_else(|| status::verdict(status, headers))
+        let mut verdict = by_grpc.unwrap_or_else(|| status::verdict(status, headers));
+        let is_refusal = status.as_u16() >= 400 || by_grpc.is_some();
+        // A server that admits to not knowing is believed over what its status would suggest.
+        if is_refusal && super::stated_effect(headers) == Some(Effect::Unknown) {
+            verdict.effect = Effect::Unknown;
+        }
+        verdict
     }
 
     #[inline]
@@ -82,10 +89,10 @@ impl Classifier {
         body: &[u8],
     ) -> Verdict {
         let Some(user) = &self.user else { return verdict };
-        if let Some(classify) = &user.response {
+        for classify in &user.response {
             verdict = classify(status, headers, verdict);
         }
-        if let Some(classify) = user.body.as_ref().filter(|_| self.reads_body(status)) {
+        for classify in user.body.iter().filter(|_| status.as_u16() >= 400) {
             verdict = classify(status, headers, &body[..body.len().min(MAX_ERROR_BODY)], verdict);
         }
         if verdict.transient && verdict.hint.is_none() {
@@ -96,9 +103,10 @@ impl Classifier {
 
     pub(super) fn error(&self, error: BoxError) -> Error {
         let mut error = Error::adopt(error, verdict_on_error);
-        let classify = self.user.as_ref().and_then(|user| user.error.as_ref());
-        if let Some((classify, cause)) = classify.zip(error.inner_error()) {
-            error.reclassify(classify(cause, error.verdict()));
+        for classify in self.user.iter().flat_map(|user| &user.error) {
+            if let Some(cause) = error.inner_error() {
+                error.reclassify(classify(cause, error.verdict()));
+            }
         }
         error
     }

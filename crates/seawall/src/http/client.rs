@@ -1,31 +1,31 @@
 //! The protocol of HTTP and gRPC clients.
 
-use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::uri::Scheme;
-use http::{HeaderMap, Request, Response, StatusCode, Uri};
-use seawall_core::Verdict;
+use http::{HeaderMap, Request, Response, StatusCode};
+use seawall_core::{Nanos, Turnover, Verdict};
 use tracing::Span;
 
 use super::body::Role;
 use super::classifier::Classifier;
 use super::headers::{deadline, idempotency};
 use super::saved::SavedRequest;
-use super::{request, response, vetting};
-use crate::dependency::{Held, Origin, Target};
+use super::{request, response, validation};
+use crate::http::grpc;
 use crate::policy::Effective;
 use crate::protocol::{
-    BodyTerms, Intent, Markable, Protocol, Receive, Requested, Safety, Sealed, Stamp, Upload,
+    AttemptInfo, BodyTerms, Markable, Protocol, Receive, Requested, Sealed, Source,
 };
-use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, SettingsError, Validity, grpc};
+use crate::request::{Intent, Origin, Safety, Target, Upload};
+use crate::state::Permits;
+use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, SettingsError, Validity};
 
 /// The protocol of HTTP and gRPC clients.
 ///
 /// To change how outcomes are classified, make one and give it to the stack, or a clone of it to
-/// every layer.
+/// every layer. Each classifier that is added is given the verdict of the one before it.
 ///
 /// ```
 /// use seawall::http::Http;
@@ -57,7 +57,7 @@ impl Http {
         mut self,
         verdict: impl Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        self.classifier.user_rules().response = Some(Arc::new(verdict));
+        self.classifier.user_rules().response.push(Arc::new(verdict));
         self
     }
 
@@ -77,7 +77,7 @@ impl Http {
         mut self,
         verdict: impl Fn(StatusCode, &HeaderMap, &[u8], Verdict) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        self.classifier.user_rules().body = Some(Arc::new(verdict));
+        self.classifier.user_rules().body.push(Arc::new(verdict));
         self
     }
 
@@ -97,7 +97,7 @@ impl Http {
         mut self,
         verdict: impl Fn(&(dyn StdError + 'static), Verdict) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        self.classifier.user_rules().error = Some(Arc::new(verdict));
+        self.classifier.user_rules().error.push(Arc::new(verdict));
         self
     }
 }
@@ -113,7 +113,7 @@ impl<B: 'static> Protocol<Request<B>> for Http {
         #[cfg_attr(not(feature = "tonic"), expect(unused_mut))]
         let (mut target, mut intent, is_grpc) = request::inspect(request);
         self.classifier.grpc = is_grpc;
-        target.key.origin = origin(request.uri());
+        target.key.origin = Origin::of(request.uri());
         // tonic adds the address beneath the layers, so only the service tells channels apart.
         if is_grpc && target.key.origin.is_none() {
             target.key.channel = self.channel;
@@ -145,11 +145,11 @@ impl<B: 'static> Protocol<Request<B>> for Http {
     }
 
     #[inline]
-    fn stamp(&self, request: &mut Request<B>, stamp: Stamp<'_>) -> bool {
+    fn write_attempt(&self, request: &mut Request<B>, attempt: AttemptInfo<'_>) -> bool {
         if self.classifier.grpc {
-            grpc::write_previous_attempts(request.headers_mut(), stamp.previous_attempts);
+            grpc::write_previous_attempts(request.headers_mut(), attempt.previous_attempts);
         }
-        deadline::write(request, stamp, self.classifier.grpc)
+        deadline::write(request, attempt, self.classifier.grpc)
     }
 
     fn describe(&self, request: &Request<B>, span: &Span) {
@@ -157,30 +157,30 @@ impl<B: 'static> Protocol<Request<B>> for Http {
     }
 
     #[inline]
-    fn vetting_cap(
+    fn validation_limit(
         &self,
         response: &Response<Body>,
         settings: &Settings,
         intent: &Intent,
-    ) -> Option<usize> {
-        vetting::cap(&self.classifier, response, settings, intent)
+    ) -> Option<(usize, Nanos)> {
+        validation::cap(&self.classifier, response, settings, intent)
     }
 
-    fn poll_vet(
+    fn poll_validate(
         &self,
         response: &mut Response<Body>,
         cap: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        vetting::poll(&self.classifier, response, cap, cx)
+        validation::poll(&self.classifier, response, cap, cx)
     }
 
     #[inline]
-    fn judge(&self, response: &Response<Body>, settings: &Settings) -> Verdict {
+    fn verdict(&self, response: &Response<Body>, settings: &Settings) -> Verdict {
         self.classifier.response(response, &settings.retry)
     }
 
-    fn vetted_len(&self, response: &Response<Body>) -> usize {
+    fn bytes_read(&self, response: &Response<Body>) -> usize {
         response.body().buffered_len()
     }
 
@@ -197,8 +197,17 @@ impl<B: 'static> Protocol<Request<B>> for Http {
         saved.prove(error, verdict);
     }
 
-    fn judge_error(&self, error: BoxError, _: bool) -> Error {
-        self.classifier.error(error)
+    fn adopt_error(&self, error: BoxError, source: Source) -> Error {
+        // A middleware that follows redirects may have met the GOAWAY on a later hop, after the first
+        // had read the body. gRPC has no redirects, and our own transports account for theirs.
+        let hypers = typeid::ConstTypeId::of::<hyper_util::client::legacy::ResponseFuture>();
+        let is_one_hop =
+            self.classifier.grpc || source.future == Some(hypers) || error.is::<Error>();
+        let mut error = self.classifier.error(error);
+        if !is_one_hop && error.0.verdict.turnover == Some(Turnover::GoAway) {
+            error.0.verdict.turnover = Some(Turnover::Closed);
+        }
+        error
     }
 
     fn failure_kind(&self, response: &Response<Body>) -> ErrorKind {
@@ -215,8 +224,8 @@ impl<B: 'static> Protocol<Request<B>> for Http {
     }
 
     #[inline]
-    fn watch(&self, response: &mut Response<Body>, held: &mut Held, terms: BodyTerms) {
-        response::watch(response, held, terms, &self.classifier, Role::Client);
+    fn watch(&self, response: &mut Response<Body>, permits: &mut Permits, terms: BodyTerms) {
+        response::watch(response, permits, terms, &self.classifier, Role::Client);
     }
 
     #[inline]
@@ -266,21 +275,4 @@ impl super::saved::Wire for Http {
     fn is_grpc(&self) -> bool {
         self.classifier.grpc
     }
-}
-
-#[inline]
-pub(super) fn origin(uri: &Uri) -> Option<Origin<'_>> {
-    let authority = uri.authority()?;
-    let secure = uri.scheme() == Some(&Scheme::HTTPS);
-    let host = authority.host();
-    let has_capitals = host.bytes().any(|byte| byte.is_ascii_uppercase());
-    Some(Origin {
-        secure,
-        host: if has_capitals {
-            Cow::Owned(host.to_ascii_lowercase())
-        } else {
-            Cow::Borrowed(host)
-        },
-        port: authority.port_u16().unwrap_or(if secure { 443 } else { 80 }),
-    })
 }

@@ -8,8 +8,9 @@ use seawall_core::{Health, Verdict};
 
 use super::headers::retry;
 use super::{response, status};
-use crate::protocol::Safety;
-use crate::{Body, Error, ErrorKind, grpc};
+use crate::http::grpc;
+use crate::request::Safety;
+use crate::{Body, Error, ErrorKind};
 
 /// What `response` really says, given that an earlier attempt of the write may have been applied.
 /// `None` if it can be taken at its word.

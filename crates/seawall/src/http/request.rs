@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use http::{Method, Request};
 
-use crate::dependency::{Existence, Target};
-use crate::policy::RequestLine;
-use crate::protocol::{Intent, Safety};
-use crate::{Options, grpc};
+use crate::Options;
+use crate::http::grpc;
+use crate::request::{Existence, Intent, RequestLine, Safety, Target};
 
 /// The request's target and intent, and whether it is gRPC.
 #[inline]

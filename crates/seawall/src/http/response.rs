@@ -11,10 +11,11 @@ use super::body::{Role, Terms};
 use super::classifier::Classifier;
 use super::headers::degraded;
 use super::request;
-use crate::dependency::Held;
+use crate::deadline::Due;
+use crate::http::grpc;
 use crate::protocol::BodyTerms;
-use crate::scope::Cutoff;
-use crate::{Body, Error, ErrorKind, Report, TimeLimit, grpc};
+use crate::state::Permits;
+use crate::{Body, Error, ErrorKind, Report, TimeLimit};
 
 impl Report {
     /// The report on the response that has these extensions.
@@ -95,7 +96,7 @@ pub(super) fn is_event_stream(response: &Response<Body>) -> bool {
 #[inline]
 pub(super) fn watch(
     response: &mut Response<Body>,
-    held: &mut Held,
+    permits: &mut Permits,
     terms: BodyTerms,
     classifier: &Classifier,
     role: Role,
@@ -107,20 +108,25 @@ pub(super) fn watch(
     let is_settled = response.body().is_in_memory();
     // How a stream ends, hours on, says little of the dependency. gRPC's verdict is in its trailers.
     if is_settled || is_stream && !classifier.grpc {
-        held.settle(Health::Success, Nanos::ZERO);
+        permits.settle(Health::Success, Nanos::ZERO);
     }
-    let idle = (held.lane.settings().deadline.idle.or_max(), TimeLimit::Idle);
-    let (cutoff, silence) = match terms.cutoff {
-        Some(cutoff) if !is_settled && !is_stream => {
-            (cutoff.fixed(), (terms.silence.duration(), TimeLimit::Total))
-        }
-        Some(_) if !is_settled => (Cutoff::NEVER, idle),
-        _ => (Cutoff::NEVER, (Duration::MAX, TimeLimit::Idle)),
+    let idle = (permits.state.settings().deadline.idle.or_max(), TimeLimit::Idle);
+    let silence = terms.silence.map_or(Duration::MAX, Nanos::duration);
+    let (due, silence) = match terms.due {
+        Some(due) if !is_settled && !is_stream => (due, (silence, TimeLimit::Total)),
+        Some(_) if !is_settled => (Due::NEVER, idle),
+        _ => (Due::NEVER, (Duration::MAX, TimeLimit::Idle)),
     };
+    let is_timed = terms.due.is_some();
     // A gRPC server must end even a broken body with a status.
     let owes_status = role == Role::Server && classifier.grpc && !is_settled;
-    if cutoff.is_set() || silence.0 != Duration::MAX || !held.is_empty() || owes_status {
-        let terms = Terms { cutoff, silence, classifier: classifier.clone(), role };
-        *response.body_mut() = mem::take(response.body_mut()).watched(held.hand_over(), terms);
+    if due.is_set()
+        || silence.0 != Duration::MAX
+        || !permits.is_empty()
+        || owes_status
+        || is_timed && response.body().holds_slot()
+    {
+        let terms = Terms { due, silence, is_timed, classifier: classifier.clone(), role };
+        *response.body_mut() = mem::take(response.body_mut()).watched(permits.hand_over(), terms);
     }
 }

@@ -6,7 +6,7 @@ use seawall_core::Verdict;
 
 use super::headers::harmless;
 use super::status;
-use crate::grpc;
+use crate::http::grpc;
 
 /// Whether a request with this method and these headers is a gRPC call. gRPC-Web is not.
 #[inline]
@@ -31,7 +31,7 @@ pub fn verdict(status: StatusCode, headers: &HeaderMap) -> Verdict {
 /// The built-in verdict on an error of hyper, h2, tonic or a socket, however deeply it is wrapped.
 #[must_use]
 pub fn verdict_on_error(error: &(dyn std::error::Error + 'static)) -> Verdict {
-    crate::protocol::transport::classify(error).unwrap_or(Verdict::PERMANENT)
+    crate::transport::classify(error).unwrap_or(Verdict::PERMANENT)
 }
 
 /// Whether a request header is known not to identify the caller, as those for content

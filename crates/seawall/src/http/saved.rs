@@ -12,11 +12,13 @@ use http::{
 use super::ReplayBody;
 use super::body::SavedBody;
 use crate::cause::{self, Dyn};
-use crate::protocol::{Handover, Protocol, Replay, SaveTerms, Upload, transport};
+use crate::protocol::{Handover, Protocol, Replay, SaveTerms};
+use crate::request::Upload;
+use crate::transport;
 use crate::{Body, Effect, Error, Turnover, Verdict};
 
 /// The most of a failed response's body that is kept while the call is retried.
-const MAX_SHELVED: usize = 64 * 1024;
+const MAX_DRAINED: usize = 64 * 1024;
 
 pub struct SavedRequest {
     method: Method,
@@ -66,11 +68,11 @@ where
     }
 
     #[cfg(feature = "stale")]
-    fn keeper(
+    fn cache_slot(
         request: &mut Request<B>,
-        lane: &crate::dependency::LaneRef,
-    ) -> Option<Box<dyn crate::fallback::Keeper<Response<Body>>>> {
-        super::stale::keeper(request, lane)
+        state: &crate::state::KeyRef,
+    ) -> Option<Box<dyn crate::protocol::CacheSlot<Response<Body>>>> {
+        super::stale::cache_slot(request, state)
     }
 
     fn restore(saved: &mut SavedRequest) -> Option<Request<B>> {
@@ -84,12 +86,12 @@ where
         Some(request)
     }
 
-    fn poll_shelve(response: &mut Response<Body>, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_drain(response: &mut Response<Body>, cx: &mut Context<'_>) -> Poll<()> {
         let body = response.body_mut();
-        body.poll_buffer(MAX_SHELVED, cx).map(|()| body.drop_unbuffered())
+        body.poll_buffer(MAX_DRAINED, cx).map(|()| body.drop_unbuffered())
     }
 
-    fn stop_shelving(response: &mut Response<Body>) {
+    fn stop_draining(response: &mut Response<Body>) {
         response.body_mut().drop_unbuffered();
     }
 }
@@ -113,7 +115,7 @@ impl SavedRequest {
             if self.body.was_sent() {
                 verdict.effect = Effect::NotApplied;
             }
-            // A layer further out has seen some other attempt's body, and must not judge again.
+            // A layer further out has seen some other attempt's body, and must not verdict again.
             verdict.turnover = Some(Turnover::Closed);
         }
         if verdict.effect == Effect::Unknown {

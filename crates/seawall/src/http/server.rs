@@ -13,10 +13,12 @@ use super::classifier::Classifier;
 use super::headers::{deadline, retry};
 use super::saved::SavedRequest;
 use super::{health_check, render, request, response};
-use crate::dependency::{Existence, Held, Target};
+use crate::http::grpc;
 use crate::policy::Effective;
-use crate::protocol::{BodyTerms, Intent, Markable, Protocol, Receive, Requested, Sealed, Upload};
-use crate::{Body, BoxError, Error, ErrorKind, Report, Settings, grpc};
+use crate::protocol::{BodyTerms, Markable, Protocol, Receive, Requested, Sealed, Source};
+use crate::request::{Existence, Intent, Target, Upload};
+use crate::state::Permits;
+use crate::{Body, BoxError, Error, ErrorKind, Report, Settings};
 
 /// tonic runs its own timer on `grpc-timeout` and reports it as CANCELLED. Ours is set a tick
 /// earlier, so that the caller gets DEADLINE_EXCEEDED.
@@ -74,7 +76,7 @@ impl Inbound {
         mut self,
         verdict: impl Fn(StatusCode, &HeaderMap, Verdict) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        self.classifier.user_rules().response = Some(Arc::new(verdict));
+        self.classifier.user_rules().response.push(Arc::new(verdict));
         self
     }
 
@@ -169,15 +171,15 @@ impl<B: 'static> Protocol<Request<B>> for Inbound {
     }
 
     #[inline]
-    fn judge(&self, response: &Response<Body>, settings: &Settings) -> Verdict {
+    fn verdict(&self, response: &Response<Body>, settings: &Settings) -> Verdict {
         match render::error_behind(response) {
             Some(error) => error.verdict(),
             None => self.classifier.response(response, &settings.retry),
         }
     }
 
-    fn judge_error(&self, error: BoxError, is_next_layer: bool) -> Error {
-        self.classifier.error(error).for_whole_service(is_next_layer)
+    fn adopt_error(&self, error: BoxError, source: Source) -> Error {
+        self.classifier.error(error).for_whole_service(source.is_next_layer)
     }
 
     fn failure_kind(&self, response: &Response<Body>) -> ErrorKind {
@@ -189,8 +191,8 @@ impl<B: 'static> Protocol<Request<B>> for Inbound {
     }
 
     #[inline]
-    fn watch(&self, response: &mut Response<Body>, held: &mut Held, terms: BodyTerms) {
-        response::watch(response, held, terms, &self.classifier, Role::Server);
+    fn watch(&self, response: &mut Response<Body>, permits: &mut Permits, terms: BodyTerms) {
+        response::watch(response, permits, terms, &self.classifier, Role::Server);
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use http::Request;
 
 use super::ReplayBody;
 use crate::Body;
-use crate::protocol::Upload;
+use crate::request::Upload;
 
 /// Starts to follow the body's progress, if it is of a type that can be wrapped and stay that type.
 #[inline]
@@ -24,7 +24,8 @@ pub(super) fn track<B: 'static>(request: &mut Request<B>) -> Option<Arc<Upload>>
     let body: &mut dyn Any = request.body_mut();
     if let Some(incoming) = body.downcast_ref::<hyper::body::Incoming>() {
         let has_body = !http_body::Body::is_end_stream(incoming);
-        return has_body.then(|| Arc::new(Upload::unobservable()));
+        return has_body
+            .then(|| Arc::new(Upload::unobservable(http_body::Body::size_hint(incoming).exact())));
     }
     #[cfg(feature = "axum")]
     if body.is::<axum::body::Body>() {

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::check::Check;
 use crate::Seawall;
-use crate::dependency::Condition;
+use crate::state::Condition;
 
 /// Answers readiness probes from the circuits, from shutdown and from checks of your own.
 ///

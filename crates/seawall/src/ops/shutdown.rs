@@ -12,8 +12,8 @@ use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
 use tokio::time::{sleep, sleep_until};
 
 use super::InFlight;
-use super::lifecycle::Schedule;
 use crate::event::EventKind;
+use crate::lifecycle::Schedule;
 use crate::{Seawall, clock};
 
 /// How long a server that has no call left is given to close its connections. One that is still

@@ -3,9 +3,9 @@
 
 use seawall_core::settings::BudgetSettings;
 
-use crate::Settings;
 #[cfg(feature = "file")]
-use crate::file::values::{Change, Form, Value, change, forms_of};
+use super::values::{Change, Form, Value, change, forms_of};
+use crate::Settings;
 
 // The kinds of table, each as one bit. `[defaults]` is of the kind `DEPENDENCY`.
 pub(crate) const DEPENDENCY: u8 = 0b0001;

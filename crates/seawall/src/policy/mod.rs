@@ -4,6 +4,8 @@ pub(crate) mod keys;
 mod loose_names;
 mod routes;
 mod rules;
+#[cfg(feature = "file")]
+pub(crate) mod values;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,10 +15,9 @@ use self::keys::{DEPENDENCY, KEYS, OPERATION, SERVER, SERVER_OPERATION};
 use self::loose_names::LooseNames;
 #[cfg(feature = "file")]
 pub(crate) use self::loose_names::as_in_a_variable;
-pub(crate) use self::routes::RequestLine;
 pub(crate) use self::rules::{Effective, Rules};
 use crate::settings::Limit;
-use crate::{Dependency, Settings, SettingsError};
+use crate::{Settings, SettingsError};
 
 /// The kinds of table of a whole section and of its operations.
 const CLIENT_TABLES: (u8, u8) = (DEPENDENCY, OPERATION);
@@ -248,29 +249,5 @@ impl Resolved {
 
     pub(crate) fn rules_for(&self, dependency: &str) -> Arc<Rules> {
         self.declared(dependency).unwrap_or(&self.defaults).clone()
-    }
-
-    /// Refuses to replace a running dependency's policy if a change in it would not take effect.
-    pub(crate) fn check_change_to(
-        &self,
-        name: &str,
-        dependency: &Dependency,
-    ) -> Result<(), SettingsError> {
-        let (old, new) = (dependency.rules(), self.rules_for(name));
-        let (old, new) = (&old.whole.settings, &new.whole.settings);
-        let refusal = |key, read_when| {
-            let problem = format!("was read when {read_when}; restart the service, or put it back");
-            Err(SettingsError::new(key, problem).within(&format!("dependencies.{name}")))
-        };
-        if new.deadline.connect != old.deadline.connect {
-            return refusal("deadline.connect", "the dependency's clients were built");
-        }
-        #[cfg(feature = "stale")]
-        if new.fallback.stale_bytes != old.fallback.stale_bytes
-            && dependency.common().stale.get().is_some()
-        {
-            return refusal("fallback.stale_bytes", "the cache was first used");
-        }
-        Ok(())
     }
 }

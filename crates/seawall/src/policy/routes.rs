@@ -8,6 +8,7 @@ use http::uri::PathAndQuery;
 use matchit::InsertError;
 
 use crate::SettingsError;
+use crate::request::RequestLine;
 
 /// The methods in IANA's registry, and the two that caches add. Any word is a valid method to
 /// HTTP, so only a list can tell that `GTE` is a typing mistake.
@@ -25,13 +26,6 @@ const METHODS: &[&str] = &[
 const MAX_PARAMETERS: usize = 25;
 
 const MALFORMED: &str = "must be a method and a path, such as \"GET /users/{id}\"";
-
-/// The part of a request that routes match.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RequestLine<'r> {
-    pub(crate) method: &'r Method,
-    pub(crate) path: &'r str,
-}
 
 /// The routes of one dependency or server.
 #[derive(Debug, Default)]

@@ -26,12 +26,11 @@ use self::boxed::Boxed;
 use self::buffered::Buffered;
 use self::probed::Probed;
 use self::reclaimed::Reclaimed;
-pub(crate) use self::recording::RecordedBytes;
 pub use self::replay::ReplayBody;
 pub(super) use self::replay::SavedBody;
 use self::watched::Watched;
 pub(super) use self::watched::{Role, Terms};
-use crate::dependency::Held;
+use crate::state::Permits;
 use crate::{BoxError, Error};
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
@@ -131,8 +130,8 @@ impl Body {
     }
 
     #[inline]
-    pub(super) fn watched(self, held: Held, terms: Terms) -> Self {
-        let watched = Watched::new(self, held, terms);
+    pub(super) fn watched(self, permits: Permits, terms: Terms) -> Self {
+        let watched = Watched::new(self, permits, terms);
         Self(if watched.needs_reclaiming() {
             Source::Reclaimed(Reclaimed::new(watched))
         } else {
@@ -141,7 +140,7 @@ impl Body {
     }
 
     /// Whether it keeps a bulkhead slot, of this layer or of one further in, until it ends.
-    fn holds_slot(&self) -> bool {
+    pub(super) fn holds_slot(&self) -> bool {
         match &self.0 {
             Source::Watched(watched) => watched.holds_slot(),
             _ => false,

@@ -14,7 +14,7 @@ use seawall_core::Verdict;
 
 use super::{Body, Polled};
 use crate::Error;
-use crate::scope::Scope;
+use crate::deadline::Scope;
 
 const UNREAD: u8 = 0;
 /// A middleware looked at the bytes. It may have passed on this body, or a copy.

@@ -79,7 +79,7 @@ impl Shared {
             state.read_at = clock::now();
         }
         let mut cx = Context::from_waker(&waker);
-        while let due = state.body.reclaim_at(state.read_at)
+        while let due = state.body.reclaim_at(state.read_at, state.reader.is_some())
             && state.timer.poll_until(due, &mut cx).is_ready()
         {
             state.body.reclaim(due);

@@ -16,10 +16,10 @@ use super::buffered::{Buffered, Rest};
 use super::frames::Frames;
 use super::{Body, Polled};
 use crate::Error;
-use crate::protocol::Upload;
+use crate::request::Upload;
 
 /// The bytes that all of one dependency's recordings hold.
-pub(crate) type RecordedBytes = Arc<AtomicUsize>;
+type RecordedBytes = Arc<AtomicUsize>;
 
 /// Each [`play`](Self::play) gives what has been recorded, and then the live rest of the stream.
 pub(crate) struct Recording {

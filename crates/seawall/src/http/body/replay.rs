@@ -10,8 +10,10 @@ use http_body_util::{BodyExt, Empty, Full};
 use super::probed::{Probe, Probed};
 use super::recording::Recording;
 use super::{Body, Source};
-use crate::protocol::{SaveTerms, Upload};
-use crate::{BoxError, Error, grpc};
+use crate::http::grpc;
+use crate::protocol::SaveTerms;
+use crate::request::Upload;
+use crate::{BoxError, Error};
 
 /// A request body that retries and fallbacks can send again, keeping its type.
 ///

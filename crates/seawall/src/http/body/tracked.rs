@@ -9,7 +9,7 @@ use http_body::SizeHint;
 
 use super::{Body, Polled};
 use crate::Error;
-use crate::protocol::{Phase, Upload};
+use crate::request::{Phase, Upload};
 
 struct Tracked {
     body: Body,

@@ -8,28 +8,34 @@ use seawall_core::{Effect, Health, Nanos, Time, Verdict};
 
 use super::{Body, Polled};
 use crate::clock::{self, Timer};
-use crate::dependency::Held;
+use crate::deadline::{Due, Feedback};
 use crate::event::EventKind;
 use crate::http::classifier::Classifier;
-use crate::scope::Cutoff;
-use crate::{Error, ErrorKind, TimeLimit, cause, grpc};
+use crate::http::grpc;
+use crate::state::Permits;
+use crate::{Error, ErrorKind, TimeLimit, cause};
+
+const LONG_TRANSFER: Duration = Duration::from_secs(1);
 
 /// Keeps the call's deadline, slots and circuit permit until the body ends, fails or is dropped.
 pub(super) struct Watched {
     body: Body,
-    held: Held,
+    permits: Permits,
     terms: Terms,
     timer: Timer,
     /// Since when the reader has been waiting for the next frame.
     stalled_since: Option<Time>,
+    first_stall: Option<Time>,
     /// The deadline passed while nobody was reading, and this is what the reader gets next.
     unreported: Option<Box<Result<Frame<bytes::Bytes>, Error>>>,
 }
 
 pub(crate) struct Terms {
-    pub(crate) cutoff: Cutoff,
+    pub(crate) due: Due,
     /// The longest wait for a frame, and the setting that it comes from.
     pub(crate) silence: (Duration, TimeLimit),
+    /// The layer that made these terms enforces a deadline.
+    pub(crate) is_timed: bool,
     pub(crate) classifier: Classifier,
     pub(crate) role: Role,
 }
@@ -42,8 +48,16 @@ pub(crate) enum Role {
 
 impl Watched {
     #[inline]
-    pub(super) fn new(body: Body, held: Held, terms: Terms) -> Self {
-        Self { body, held, terms, timer: Timer::default(), stalled_since: None, unreported: None }
+    pub(super) fn new(body: Body, permits: Permits, terms: Terms) -> Self {
+        Self {
+            body,
+            permits,
+            terms,
+            timer: Timer::default(),
+            stalled_since: None,
+            first_stall: None,
+            unreported: None,
+        }
     }
 
     #[inline]
@@ -57,33 +71,35 @@ impl Watched {
     }
 
     pub(super) fn holds_slot(&self) -> bool {
-        !self.held.slots.is_empty() || self.body.holds_slot()
+        !self.permits.slots.is_empty() || self.body.holds_slot()
     }
 
-    /// Whether other calls could be kept waiting past its time limits, if it were never read.
+    /// Whether it must be watched by a timer, so as not to keep other calls waiting if it is never read.
     #[inline]
     pub(super) fn needs_reclaiming(&self) -> bool {
-        (self.terms.cutoff.is_set() || self.terms.silence.0 != Duration::MAX) && self.holds_slot()
+        self.terms.is_timed && self.holds_slot()
     }
 
     /// When [`reclaim`](Self::reclaim) is due, if the body has been left alone since `read_at`.
-    pub(super) fn reclaim_at(&self, read_at: Time) -> Time {
-        let idle_at = if self.holds_slot() { read_at + self.terms.silence.0 } else { Time::NEVER };
-        self.terms.cutoff.at.min(idle_at)
+    pub(super) fn reclaim_at(&self, read_at: Time, is_awaited: bool) -> Time {
+        let (silence, timeout) = (self.terms.silence.0, self.permits.configured_timeout.duration());
+        // A reader that is waiting for a quiet stream has not left it alone.
+        let longest = if is_awaited { silence } else { silence.min(timeout) };
+        self.terms.due.at.min(if self.holds_slot() { read_at + longest } else { Time::NEVER })
     }
 
     /// Ends the body if its deadline has passed. Otherwise its reader has only paused, so it gives
     /// up its slots and can still be read.
     pub(super) fn reclaim(&mut self, due: Time) {
-        if due < self.terms.cutoff.at {
+        if due < self.terms.due.at {
             self.release_slots();
-        } else if let Poll::Ready(Some(last)) = self.cut(self.terms.cutoff.limit) {
+        } else if let Poll::Ready(Some(last)) = self.cut(self.terms.due.limit) {
             self.unreported = Some(Box::new(last));
         }
     }
 
     pub(super) fn release_slots(&mut self) {
-        self.held.release_slots();
+        self.permits.release_slots();
         self.body.release_slots();
     }
 
@@ -92,7 +108,7 @@ impl Watched {
             return Poll::Ready(Some(*last));
         }
         let Poll::Ready(next) = self.body.poll_next(cx) else { return self.poll_stalled(cx) };
-        let next = match (&self.held.in_flight, next) {
+        let next = match (&self.permits.in_flight, next) {
             (Some(call), Some(Ok(frame))) => {
                 Some(Ok(frame.map_data(|data| call.until_written(data))))
             }
@@ -107,11 +123,11 @@ impl Watched {
                 Some(_) => self.end(Health::Success),
                 None if self.body.is_end_stream() => self.end(Health::Success),
                 // A body that never has to wait would otherwise never meet its deadline.
-                None if self.is_overdue() => return self.cut(self.terms.cutoff.limit),
+                None if self.is_overdue() => return self.cut(self.terms.due.limit),
                 None => self.stalled_since = None,
             },
             // The peer's timer on the same deadline may reset the stream before ours fires.
-            Some(Err(_)) if self.is_overdue() => return self.cut(self.terms.cutoff.limit),
+            Some(Err(_)) if self.is_overdue() => return self.cut(self.terms.due.limit),
             Some(Err(error)) => return self.fail(error.clone()),
             None => self.end(Health::Success),
         }
@@ -120,20 +136,25 @@ impl Watched {
 
     fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Polled {
         let mut since = *self.stalled_since.get_or_insert_with(clock::now);
+        // Every body moves a little, and only a long one is reason for an enclosing call to go on.
+        if since.since(*self.first_stall.get_or_insert(since)) >= LONG_TRANSFER {
+            Feedback::report_progress(since);
+        }
         // A server may well say nothing while it is still being sent the request.
-        let sent_at = self.held.upload.as_ref().and_then(|upload| upload.progress().moved_at);
+        let sent_at = self.permits.upload.as_ref().and_then(|upload| upload.progress().moved_at);
         since = sent_at.map_or(since, |sent_at| since.max(sent_at));
-        let (mut cutoff, (silence, limit)) = (self.terms.cutoff, self.terms.silence);
-        cutoff.tighten(since + silence, limit);
-        ready!(self.timer.poll_until(cutoff.at, cx));
-        if self.held.upload.as_ref().and_then(|upload| upload.progress().moved_at) > Some(since) {
+        let (mut due, (silence, limit)) = (self.terms.due, self.terms.silence);
+        due.tighten(since + silence, limit);
+        ready!(self.timer.poll_until(due.at, cx));
+        if self.permits.upload.as_ref().and_then(|upload| upload.progress().moved_at) > Some(since)
+        {
             return self.poll_stalled(cx);
         }
-        self.cut(cutoff.limit)
+        self.cut(due.limit)
     }
 
     fn is_overdue(&self) -> bool {
-        self.terms.cutoff.is_set() && clock::now() >= self.terms.cutoff.at
+        self.terms.due.is_set() && clock::now() >= self.terms.due.at
     }
 
     /// A long silence is the dependency's fault only if it had promised a certain length. Any
@@ -142,15 +163,15 @@ impl Watched {
         let now = clock::now();
         let silence = self
             .stalled_since
-            .map_or(Duration::ZERO, |since| now.since(since).min(self.held.ran(now).duration()));
+            .map_or(Duration::ZERO, |since| now.since(since).min(self.permits.ran(now).duration()));
         let is_owed = self.body.size_hint().exact().is_some() && !self.terms.classifier.grpc;
-        let is_fault = is_owed && silence >= self.held.patience.duration() / 2;
+        let is_fault = is_owed && silence >= self.permits.configured_timeout.duration() / 2;
         if is_fault { Health::Failure } else { Health::Neutral }
     }
 
     #[cold]
     fn cut(&mut self, limit: TimeLimit) -> Polled {
-        self.held.lane.emit(EventKind::TimedOut { limit });
+        self.permits.state.emit(EventKind::TimedOut { limit });
         let mut verdict = Verdict::TRANSIENT.with_health(self.health_of_stall());
         verdict.expired = true;
         self.fail(Error::of(ErrorKind::Timeout(limit), verdict))
@@ -161,7 +182,7 @@ impl Watched {
         // A gRPC server cancels the stream when the deadline that we sent it passes.
         let is_cancelled = self.terms.classifier.grpc
             && error.cause::<h2::Error>().and_then(h2::Error::reason) == Some(h2::Reason::CANCEL);
-        let callers_fault = self.held.upload.as_ref().is_some_and(|upload| upload.is_broken());
+        let callers_fault = self.permits.upload.as_ref().is_some_and(|upload| upload.is_broken());
         self.end(if callers_fault || is_cancelled {
             Health::Neutral
         } else {
@@ -171,7 +192,7 @@ impl Watched {
         error.0.in_body = true;
         error.0.verdict.effect = Effect::Unknown;
         error.0.verdict.turnover = None;
-        error.0.names.get_or_insert_with(|| self.held.lane.names().clone());
+        error.0.names.get_or_insert_with(|| self.permits.state.names().clone());
 
         Poll::Ready(Some(match self.terms.role {
             _ if !self.terms.classifier.grpc => Err(error),
@@ -186,9 +207,9 @@ impl Watched {
     }
 
     fn end(&mut self, health: Health) {
-        self.held.settle(health, Nanos::ZERO);
-        self.held.end();
-        self.terms.cutoff = Cutoff::NEVER;
+        self.permits.settle(health, Nanos::ZERO);
+        self.permits.end();
+        self.terms.due = Due::NEVER;
         self.timer.stop();
     }
 }

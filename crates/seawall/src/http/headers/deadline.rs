@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use seawall_core::settings::HeaderFormat;
 
-use crate::grpc::timeout::{self, GRPC_TIMEOUT};
+use crate::http::grpc::timeout::{self, GRPC_TIMEOUT};
 use crate::policy::Effective;
-use crate::protocol::{Requested, Stamp};
+use crate::protocol::{AttemptInfo, Requested};
 
 static CONNECT_TIMEOUT: HeaderName = HeaderName::from_static("connect-timeout-ms");
 static ENVOY_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
@@ -62,16 +62,18 @@ pub(crate) fn mark_as_inherited(headers: &mut HeaderMap) {
 
 /// Replaces the deadline header. `false` if too little time is left to express.
 #[inline]
-pub(crate) fn write<B>(request: &mut Request<B>, stamp: Stamp<'_>, is_grpc: bool) -> bool {
-    let Some(effective) = stamp.effective else {
-        return stamp.remaining.is_none_or(|remaining| refresh(request, remaining));
+pub(crate) fn write<B>(request: &mut Request<B>, attempt: AttemptInfo<'_>, is_grpc: bool) -> bool {
+    let Some(effective) = attempt.effective else {
+        return attempt.remaining.is_none_or(|remaining| refresh(request, remaining));
     };
     let headers = request.headers_mut();
     // Any gRPC server enforces the header to the letter, so an upload of unknown length must not
     // be given a deadline that its progress would have renewed.
-    let is_open_ended =
-        is_grpc && stamp.is_renewable && stamp.is_uploading && !headers.contains_key(&RENEWABLE);
-    let remaining = if is_open_ended { stamp.fixed } else { stamp.remaining };
+    let is_open_ended = is_grpc
+        && attempt.is_renewable
+        && attempt.is_uploading
+        && !headers.contains_key(&RENEWABLE);
+    let remaining = if is_open_ended { attempt.fixed } else { attempt.remaining };
     if !effective.settings.deadline.propagate {
         for name in effective.own_header.iter().chain([&GRPC_TIMEOUT, &RENEWABLE]) {
             headers.remove(name);
@@ -79,7 +81,7 @@ pub(crate) fn write<B>(request: &mut Request<B>, stamp: Stamp<'_>, is_grpc: bool
         return true;
     }
     let Some(remaining) = remaining else { return true };
-    if stamp.is_renewable && !is_open_ended {
+    if attempt.is_renewable && !is_open_ended {
         let _ = headers.try_insert(&RENEWABLE, HeaderValue::from_static("renewable"));
     } else {
         headers.remove(&RENEWABLE);

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES, SET_COOKIE};
 use http::{HeaderMap, HeaderName};
 
-use crate::grpc::timeout::digits;
+use crate::http::grpc::timeout::digits;
 
 /// The ages that matter to a copy.
 #[derive(Clone, Copy, Debug)]

@@ -93,7 +93,7 @@ impl Store {
 }
 
 fn key(uri: &Uri) -> Key {
-    let origin = crate::http::client::origin(uri).map(|origin| origin.to_string());
+    let origin = crate::request::Origin::of(uri).map(|origin| origin.to_string());
     let query = uri.query().map(|query| format!("?{query}"));
     Key::Url(origin.unwrap_or_default() + uri.path() + &query.unwrap_or_default())
 }
@@ -121,21 +121,32 @@ impl Copy {
 impl Dependency {
     /// Forgets every stale copy of `uri`, whoever it was kept for.
     pub fn invalidate_stale(&self, uri: &Uri) {
-        self.common().stale.get().inspect(|store| store.forget(uri));
+        self.common()
+            .stale
+            .get()
+            .and_then(|store| store.downcast_ref::<Store>())
+            .inspect(|store| store.forget(uri));
     }
 
     /// Forgets all its stale copies.
     pub fn invalidate_all_stale(&self) {
-        self.common().stale.get().inspect(|store| store.entries.invalidate_all());
+        self.common()
+            .stale
+            .get()
+            .and_then(|store| store.downcast_ref::<Store>())
+            .inspect(|store| store.entries.invalidate_all());
     }
 
     /// The memory that its stale copies take, as `fallback.stale_bytes` counts it.
     #[must_use]
     pub fn stale_bytes(&self) -> u64 {
-        self.common().stale.get().map_or(0, |store| {
-            store.entries.run_pending_tasks();
-            store.entries.weighted_size()
-        })
+        self.common().stale.get().and_then(|store| store.downcast_ref::<Store>()).map_or(
+            0,
+            |store| {
+                store.entries.run_pending_tasks();
+                store.entries.weighted_size()
+            },
+        )
     }
 }
 

@@ -14,25 +14,25 @@ use crate::http::headers::harmless::is_harmless;
 
 /// Travels with a request that looked anonymous when it entered the stack.
 #[derive(Debug)]
-pub(super) struct Testimony {
+pub(super) struct CredentialCheck {
     uri: Uri,
     deadline_header: Option<HeaderName>,
     pub(super) was_seen: AtomicBool,
     pub(super) was_personal: AtomicBool,
 }
 
-impl Testimony {
+impl CredentialCheck {
     /// `None` if the request may already identify its caller.
     pub(super) fn begin<B>(
         request: &mut Request<B>,
         deadline_header: Option<HeaderName>,
     ) -> Option<Arc<Self>> {
         let uri = request.uri().clone();
-        let testimony =
+        let check =
             Self { uri, deadline_header, was_seen: false.into(), was_personal: false.into() };
-        let testimony = testimony.is_anonymous(request).then(|| Arc::new(testimony))?;
-        request.extensions_mut().insert(testimony.clone());
-        Some(testimony)
+        let check = check.is_anonymous(request).then(|| Arc::new(check))?;
+        request.extensions_mut().insert(check.clone());
+        Some(check)
     }
 
     fn is_anonymous<B>(&self, request: &Request<B>) -> bool {
@@ -50,15 +50,15 @@ impl Testimony {
 
 /// What another provider is sent says nothing of what the primary was.
 pub(in crate::http) fn dismiss<B>(request: &mut Request<B>) {
-    request.extensions_mut().remove::<Arc<Testimony>>();
+    request.extensions_mut().remove::<Arc<CredentialCheck>>();
 }
 
 /// Declares that `request` is now as it will be sent. [`WitnessLayer`] calls this; so can a client
 /// of your own.
 pub fn witness<B>(request: &Request<B>) {
-    if let Some(testimony) = request.extensions().get::<Arc<Testimony>>() {
-        testimony.was_personal.fetch_or(!testimony.is_anonymous(request), Relaxed);
-        testimony.was_seen.store(true, Relaxed);
+    if let Some(check) = request.extensions().get::<Arc<CredentialCheck>>() {
+        check.was_personal.fetch_or(!check.is_anonymous(request), Relaxed);
+        check.was_seen.store(true, Relaxed);
     }
 }
 

@@ -1,0 +1,11 @@
+//! The facts about one request: whose state it falls under, and what may be done with it.
+
+mod intent;
+mod key;
+mod options;
+mod upload;
+
+pub(crate) use self::intent::{Intent, Overrides, Safety};
+pub(crate) use self::key::{Existence, Key, Names, Origin, OwnedKey, RequestLine, Target};
+pub use self::options::{Declared, Options};
+pub(crate) use self::upload::{Phase, Progress, Upload};

@@ -1,0 +1,137 @@
+//! A call's way through the limits on its key state.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
+
+use seawall_core::limiter::{Limiter, Ticket};
+use seawall_core::settings::{BulkheadSettings, Limit, Priority};
+use seawall_core::{Nanos, Time};
+
+use super::KeyState;
+
+/// One limit that a key state's calls must pass.
+#[derive(Debug)]
+pub(super) struct Gate {
+    pub(super) limiter: Arc<Limiter>,
+    queue: u32,
+    /// The user set the limit, so a slot lasts until the response body ends.
+    covers_body: bool,
+}
+
+impl Gate {
+    /// Sizes `limiter` by `settings`. `None` if they set no limit and it will not adapt.
+    pub(super) fn new(
+        limiter: &Arc<Limiter>,
+        settings: &BulkheadSettings,
+        queue: u32,
+        adapts: bool,
+    ) -> Option<Self> {
+        let slots = settings.slots();
+        limiter.resize(slots.unwrap_or(u32::MAX));
+        (slots.is_some() || adapts).then(|| Self {
+            limiter: limiter.clone(),
+            queue,
+            covers_body: matches!(settings.limit, Some(Limit::Of(_))),
+        })
+    }
+}
+
+/// Where a call stands at each gate of its key state.
+#[derive(Debug, Default)]
+pub(crate) struct Slots {
+    taken: [bool; 2],
+    /// The calls in flight when it passed its last gate. Zero once its latency needs no report.
+    pub(super) concurrency: u32,
+    /// The time that it had when it arrived.
+    pub(crate) allowed: Nanos,
+    /// When it arrived, if it has had to wait.
+    pub(crate) waiting_since: Option<Time>,
+    /// Its place in the queue of the first gate that it has not passed.
+    ticket: Option<Box<Ticket>>,
+}
+
+impl Slots {
+    /// Takes a slot at each gate in turn, for as long as one is free.
+    #[inline(always)]
+    pub(crate) fn try_take(&mut self, state: &KeyState) -> bool {
+        !self.is_waiting() && self.pass(state, Limiter::try_take)
+    }
+
+    pub(crate) fn take_anyway(&mut self, state: &KeyState) {
+        self.pass(state, |limiter| Some(limiter.take_anyway()));
+    }
+
+    /// Queues at each gate that is full. `false` if a queue has no room for it.
+    pub(crate) fn poll_take(
+        &mut self,
+        state: &KeyState,
+        priority: Priority,
+        waker: &Waker,
+    ) -> Poll<bool> {
+        for (gate, taken) in state.gates.iter().zip(&mut self.taken) {
+            let Some(Gate { limiter, queue, .. }) = gate.as_ref().filter(|_| !*taken) else {
+                continue;
+            };
+            if self.ticket.is_none() && limiter.try_take().is_none() {
+                let Some(ticket) = limiter.join(priority, *queue, waker) else {
+                    return Poll::Ready(false);
+                };
+                self.ticket = Some(Box::new(ticket));
+            }
+            if let Some(ticket) = &self.ticket {
+                let is_granted = ready!(limiter.poll(ticket, waker));
+                self.ticket = None;
+                if !is_granted {
+                    return Poll::Ready(false);
+                }
+            }
+            (*taken, self.concurrency) = (true, limiter.in_flight());
+        }
+        Poll::Ready(true)
+    }
+
+    /// Gives up all but the slots that last until the body ends.
+    #[inline(always)]
+    pub(crate) fn release_at_head(&mut self, state: &KeyState) {
+        self.release_where(state, |gate| !gate.covers_body);
+    }
+
+    #[inline(always)]
+    pub(crate) fn release(&mut self, state: &KeyState) {
+        self.release_where(state, |_| true);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.taken == [false; 2] && !self.is_waiting()
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, state: &KeyState, take: impl Fn(&Limiter) -> Option<u32>) -> bool {
+        for (gate, taken) in state.gates.iter().zip(&mut self.taken) {
+            let Some(gate) = gate.as_ref().filter(|_| !*taken) else { continue };
+            let Some(concurrency) = take(&gate.limiter) else { return false };
+            (*taken, self.concurrency) = (true, concurrency);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn release_where(&mut self, state: &KeyState, is_due: impl Fn(&Gate) -> bool) {
+        (self.concurrency, self.waiting_since) = (0, None);
+        for (gate, taken) in state.gates.iter().zip(&mut self.taken) {
+            let Some(gate) = gate else { continue };
+            if *taken && is_due(gate) {
+                *taken = false;
+                gate.limiter.release();
+            } else if !*taken && let Some(ticket) = self.ticket.take() {
+                gate.limiter.leave(*ticket);
+            }
+        }
+    }
+}
