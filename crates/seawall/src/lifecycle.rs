@@ -1,14 +1,28 @@
 //! Whether a service is shutting down, and the work that the shutdown must wait for.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use seawall_core::Time;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+
+/// The work that every shutdown in the process waits for. A closed tracker still counts new work,
+/// and waiting for it ends whenever it has none.
+pub(crate) static DETACHED: LazyLock<TaskTracker> = LazyLock::new(|| {
+    let tracker = TaskTracker::new();
+    tracker.close();
+    tracker
+});
+
+/// Has every [`Shutdown::drain`](crate::ops::Shutdown::drain) in the process wait, for a library
+/// whose work outlasts its caller and that has no `Shutdown` at hand.
+pub fn hold_shutdown() -> InFlight {
+    InFlight { _running: DETACHED.token(), undelivered: Arc::new(TaskTracker::new().token()) }
+}
 
 /// One for each [`Seawall`](crate::Seawall), shared by its server stack and its shutdown.
 #[derive(Debug, Default)]

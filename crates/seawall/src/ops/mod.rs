@@ -10,5 +10,5 @@ mod snapshot;
 pub use self::probes::{Finding, Probes, Readiness, Standing};
 pub use self::shutdown::{Drained, Shutdown};
 pub use self::snapshot::{DependencyStatus, Snapshot};
-pub use crate::lifecycle::InFlight;
+pub use crate::lifecycle::{InFlight, hold_shutdown};
 pub use crate::state::KeyStatus;

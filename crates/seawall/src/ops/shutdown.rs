@@ -5,6 +5,8 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 #[cfg(windows)]
@@ -13,7 +15,7 @@ use tokio::time::{sleep, sleep_until};
 
 use super::InFlight;
 use crate::event::EventKind;
-use crate::lifecycle::Schedule;
+use crate::lifecycle::{DETACHED, Schedule};
 use crate::{Seawall, clock};
 
 /// How long a server that has no call left is given to close its connections. One that is still
@@ -131,7 +133,8 @@ impl Shutdown {
     }
 
     /// Runs `server` until the shutdown is over. That is when the calls through the server stack and
-    /// all that [`hold`](Self::hold) was given have finished, or when the grace period ends.
+    /// all that [`hold`](Self::hold) or [`hold_shutdown`](super::hold_shutdown) was given have
+    /// finished, or when the grace period ends.
     ///
     /// A connection that has not sent a whole request is not waited for. If this `Seawall` has made
     /// no server stack, its calls cannot be counted, and `server` itself is waited for.
@@ -143,7 +146,7 @@ impl Shutdown {
         server: impl IntoFuture<Output = Result<(), E>>,
     ) -> Result<Drained, E> {
         let lifecycle = self.wall.lifecycle();
-        let mut out_of_time = std::pin::pin!(self.out_of_time());
+        let mut out_of_time = std::pin::pin!(self.out_of_time().fuse());
         // It is dropped only after the count has been read, as that may end the calls in it.
         let mut server = std::pin::pin!(server.into_future());
         let cut_off = tokio::select! {
@@ -158,6 +161,14 @@ impl Shutdown {
             () = self.nothing_left_to_serve() => 0,
             () = &mut out_of_time => lifecycle.undelivered.len(),
         };
+        if lifecycle.is_ending() && !out_of_time.is_terminated() {
+            tokio::select! {
+                () = DETACHED.wait() => {}
+                () = out_of_time => {}
+            }
+        }
+        // Detached work whose caller is still there is in both counts.
+        let cut_off = cut_off.max(DETACHED.len());
         self.wall.emit(EventKind::Drained { cut_off });
         Ok(Drained { cut_off })
     }
