@@ -168,6 +168,13 @@ impl Error {
         self.0.attempts
     }
 
+    /// Whether the Seawall service that last returned it is an `S`. If so, its [effect](Self::effect)
+    /// covers all that `S` did, and not just one call that `S` made. `None` if no service has.
+    #[must_use]
+    pub fn was_returned_by<S>(&self) -> Option<bool> {
+        self.0.returned_by.map(|service| service == typeid::ConstTypeId::of::<S>())
+    }
+
     /// Why it was not tried again, if a retry layer saw it.
     #[must_use]
     pub fn stop(&self) -> Option<Stop> {
