@@ -39,11 +39,12 @@ struct Arguments {
     #[arg(long, value_name = "ADDR")]
     admin: Option<SocketAddr>,
     /// sqlite://FILE or postgres://.., to run each keyed write once
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", requires = "scope_header")]
     store: Option<String>,
-    /// The header that gives a caller's stable identity
-    #[arg(long, value_name = "NAME", default_value = "authorization")]
-    scope_header: HeaderName,
+    /// The header that gives a caller's identity, which must outlast a token refresh. Only a trusted
+    /// proxy may set it, since a replay skips the upstream's authentication
+    #[arg(long, value_name = "NAME", requires = "store")]
+    scope_header: Option<HeaderName>,
 }
 
 fn plain_http(url: &str) -> Result<Uri, &'static str> {
@@ -86,7 +87,7 @@ async fn run(
         Some(url) => Some(Ledger::new(SqlStore::open(&url).await?)),
         None => None,
     };
-    if let Some(ledger) = &ledger {
+    if let Some((ledger, scope_header)) = ledger.as_ref().zip(scope_header) {
         app = app.layer(IdempotencyLayer::new(ledger.clone(), move |request| {
             let lines: Option<Vec<_>> = request
                 .headers
@@ -98,7 +99,7 @@ async fn run(
         }));
     }
     if let Some(address) = admin {
-        serve_admin(&wall, bind(address)?)?;
+        serve_admin(&wall, ledger.as_ref(), bind(address)?)?;
     }
 
     let listener = bind(listen)?;
@@ -109,14 +110,7 @@ async fn run(
         app.layer((wall.server(), Extension(shutdown.clone()))).with_state(()),
     )
     .with_graceful_shutdown(shutdown.closing());
-    let finished = async {
-        server.await?;
-        if let Some(ledger) = ledger {
-            ledger.idle().await;
-        }
-        std::io::Result::Ok(())
-    };
-    shutdown.drain(finished).await?;
+    shutdown.drain(server).await?;
     Ok(())
 }
 
@@ -131,7 +125,11 @@ fn free_keyed_write(mut request: Request<Body>, upstream: &Dependency) -> Reques
     request
 }
 
-fn serve_admin(wall: &Seawall, listener: TcpListener) -> Result<(), BoxError> {
+fn serve_admin(
+    wall: &Seawall,
+    ledger: Option<&Ledger>,
+    listener: TcpListener,
+) -> Result<(), BoxError> {
     let buckets = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
     let metrics = PrometheusBuilder::new().set_buckets(&buckets)?.install_recorder()?;
     tokio::spawn(wall.record_metrics());
@@ -142,7 +140,12 @@ fn serve_admin(wall: &Seawall, listener: TcpListener) -> Result<(), BoxError> {
             upkeep.run_upkeep();
         }
     });
-    let routes = seawall_axum::health(wall.probes()).merge(seawall_axum::status(wall));
+    let mut probes = wall.probes();
+    if let Some(ledger) = ledger {
+        tokio::spawn(ledger.record_metrics());
+        probes = ledger.add_checks(probes);
+    }
+    let routes = seawall_axum::health(probes).merge(seawall_axum::status(wall));
     let routes = routes.route("/metrics", get(move || async move { metrics.render() }));
     tracing::info!(address = %listener.local_addr()?, "admin");
     tokio::spawn(async move { axum::serve(listener, routes).await });

@@ -53,3 +53,44 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Some calls from {{ $labels.job }} to {{ $labels.dependency }} have no circuit; raise max_keys"
+
+  # For services that also call `record_metrics` on a ledger or an outbox. Every replica reports the
+  # same store, so these take the maximum and not the sum.
+  - name: seawall-durable
+    rules:
+      - alert: SeawallStoreDown
+        expr: seawall_ledger_store_up == 0 or seawall_outbox_store_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.job }} cannot reach its store, and refuses keyed writes and new letters"
+
+      - alert: SeawallUnknownKeys
+        expr: max by (job) (seawall_ledger_oldest_unknown_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} has writes that may have been applied; run seawall ledger list --state unknown"
+
+      - alert: SeawallOutboxLate
+        expr: max by (job, queue) (seawall_outbox_oldest_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A letter in {{ $labels.queue }} of {{ $labels.job }} has waited for over 15 minutes"
+
+      - alert: SeawallOutboxNearlyFull
+        expr: >
+          sum by (job, queue) (max by (job, queue, state) (seawall_outbox_letters))
+          / min by (job, queue) (seawall_outbox_capacity) >= 0.9
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.queue }} of {{ $labels.job }} will soon refuse new letters"
+
+      - alert: SeawallLettersParked
+        expr: max by (job, queue, state) (seawall_outbox_letters{state=~"dead|review"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} of {{ $labels.job }} needs an operator; run seawall outbox list --state {{ $labels.state }}"

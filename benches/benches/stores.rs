@@ -51,7 +51,8 @@ macro_rules! compare {
             let numbers = format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {more})");
             pool.execute(AssertSqlSafe(format!(
                 "{numbers} INSERT INTO by_hand SELECT {random}, 'completed', 'charged', 4000000000000 + i FROM n;
-                 {numbers} INSERT INTO seawall_ledger SELECT {random}, 'key', 'POST /', {random}, 'completed', 1, 1, 1, 4000000000000 + i, NULL FROM n",
+                 {numbers} INSERT INTO seawall_ledger (id, key, label, fingerprint, state, owner, created_at, lease_until, retain_until, result)
+                 SELECT {random}, 'key', 'POST /', {random}, 'completed', 1, 1, 1, 4000000000000 + i, NULL FROM n",
                 random = $random
             )))
             .await?;

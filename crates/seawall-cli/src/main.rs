@@ -56,6 +56,9 @@ enum Command {
     /// Inspects, requeues and drops deferred work
     #[cfg(feature = "store")]
     Outbox(store::Arguments<store::OutboxCommand>),
+    /// Creates or upgrades the tables of a ledger and its outboxes
+    #[cfg(feature = "store")]
+    Store(store::Arguments<store::SchemaCommand>),
 }
 
 fn main() -> ExitCode {
@@ -71,6 +74,8 @@ fn main() -> ExitCode {
         Command::Ledger(arguments) => arguments.run(out),
         #[cfg(feature = "store")]
         Command::Outbox(arguments) => arguments.run(out),
+        #[cfg(feature = "store")]
+        Command::Store(arguments) => arguments.run(out),
     };
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,

@@ -118,3 +118,154 @@ fn stores_are_listed_shown_and_changed_with_their_text_escaped() {
         [1, 0, 1]
     );
 }
+
+#[cfg(feature = "store")]
+mod an_operators_morning {
+    use seawall_durable::ledger::{Claim, KeyState, LedgerStore, decode_response};
+    use seawall_durable::outbox::{LetterState, NewLetter, OutboxStore};
+    use seawall_durable::{Ledger, SqlStore};
+    use serde_json::json;
+
+    use super::*;
+
+    struct Desk(tempfile::TempDir);
+
+    impl Desk {
+        fn run(&self, arguments: &str) -> (i32, String) {
+            seawall(self.0.path(), &format!("{arguments} --store sqlite://store.db"))
+        }
+
+        fn json(&self, arguments: &str) -> serde_json::Value {
+            json(self.0.path(), &format!("{arguments} --json --store sqlite://store.db"))
+        }
+
+        fn with_store<T>(&self, work: impl AsyncFnOnce(SqlStore) -> T) -> T {
+            let url = format!("sqlite://{}/store.db", self.0.path().display());
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.block_on(async { work(SqlStore::open(&url).await.unwrap()).await })
+        }
+    }
+
+    #[test]
+    fn dead_letters_are_counted_requeued_and_dropped_in_bulk() {
+        let desk = Desk(tempfile::tempdir().unwrap());
+        let letter = |id: u32| {
+            let mut letter = NewLetter::default();
+            letter.id = id.to_string();
+            letter.state = if id < 5000 { LetterState::Dead } else { LetterState::Review };
+            letter.cause =
+                if id.is_multiple_of(5) { "HTTP status 404" } else { "HTTP status 422" }.into();
+            letter
+        };
+        desk.with_store(async |store| {
+            store.put("hooks", &(0..5010).map(letter).collect::<Vec<_>>()).await.unwrap()
+        });
+        let count =
+            |filter: &str| desk.json(&format!("outbox count {filter}"))[0]["count"].as_u64();
+        assert_eq!(
+            [count("--state dead"), count("--cause 404"), count("--queue other")],
+            [Some(5000), Some(1000), None]
+        );
+        assert_eq!([count("--older-than 1h"), count("--newer-than 1h")], [None, Some(5000)]);
+
+        assert_eq!(
+            [desk.run("outbox drop-all").0, desk.run("outbox requeue-all --state pending").0],
+            [2, 1]
+        );
+        assert_eq!(
+            desk.run("outbox drop-all --state dead --cause 404 --dry-run"),
+            (0, "1000 of 1000 would be dropped\n".into())
+        );
+        assert_eq!(count("--state dead"), Some(5000));
+        assert_eq!(desk.json("outbox drop-all --state dead --cause 404")["dropped"], 1000);
+        let (code, printed) = desk.run("outbox requeue-all --state dead");
+        assert!(
+            code == 0 && printed.starts_with("4000 of 4000 requeued\nrequeued 500 of 4000\n"),
+            "{printed}"
+        );
+        assert_eq!(
+            ["dead", "pending", "review"].map(|state| count(&format!("--state {state}"))),
+            [None, Some(4000), Some(10)]
+        );
+    }
+
+    #[test]
+    fn unknown_keys_are_resolved_with_their_responses() {
+        let desk = Desk(tempfile::tempdir().unwrap());
+        desk.with_store(async |store| {
+            for id in 0..600 {
+                // It has no lease, so it is unknown at once.
+                let mut claim = Claim::default();
+                (claim.id, claim.label) = (
+                    id.to_string(),
+                    format!("POST /{}", ["charges", "refunds"][usize::from(id >= 10)]),
+                );
+                store.claim(&claim).await.unwrap();
+            }
+        });
+        for wrong in
+            ["not-applied --status 201", "completed --body x", "completed --status 201 --header x"]
+        {
+            assert_eq!(desk.run(&format!("ledger resolve 0 {wrong}")).0, 1, "{wrong}");
+        }
+        assert_eq!(
+            desk.run("ledger resolve 0 completed --status 201 --header location:/7 --body made").0,
+            0
+        );
+        let stored =
+            desk.with_store(async |store| Ledger::new(store).record("0").await.unwrap().unwrap());
+        let response = decode_response(stored.result.as_ref().unwrap()).unwrap();
+        assert!(response.status() == 201 && response.headers()["location"] == "/7");
+        assert_eq!(
+            desk.json("ledger show 0 --key-for charge")["key_for"],
+            *stored.key_for("charge")
+        );
+
+        let lines = [
+            json!({ "id": "1", "outcome": "completed", "status": 402, "body": "declined" }),
+            json!({ "id": "2", "outcome": "not-applied" }),
+        ];
+        let write = |last: &str| {
+            fs::write(desk.0.path().join("found"), format!("{}\n{}\n{last}", lines[0], lines[1]))
+                .unwrap()
+        };
+        write(r#"{"id": "typo", "outcome": "completed"}"#);
+        assert_eq!(desk.run("ledger resolve-from found").0, 1);
+        write("");
+        let resolved = [" --dry-run", "", ""]
+            .map(|flag| desk.json(&format!("ledger resolve-from found{flag}"))["resolved"].clone());
+        assert_eq!(resolved, [2, 2, 0]);
+        assert_eq!(desk.json("ledger show 1")["body"], "declined");
+
+        assert_eq!(
+            desk.json("ledger resolve-all not-applied --target /refunds --dry-run")["resolved"],
+            590
+        );
+        assert_eq!(desk.json("ledger resolve-all not-applied --target /refunds")["resolved"], 590);
+        let counts = desk
+            .with_store(async |store| Ledger::new(store).count(Default::default()).await.unwrap());
+        let counts: Vec<_> = counts.iter().map(|count| (count.state, count.count)).collect();
+        assert_eq!(
+            counts,
+            [(KeyState::Completed, 2), (KeyState::NotApplied, 591), (KeyState::Unknown, 7)]
+        );
+    }
+
+    #[test]
+    fn only_migrate_changes_a_databases_tables() {
+        let desk = Desk(tempfile::tempdir().unwrap());
+        let file = desk.0.path().join("store.db");
+        fs::write(&file, "").unwrap();
+        let (code, printed) = desk.run("ledger list");
+        assert!(code == 1 && printed.contains("no Seawall tables"), "{printed}");
+        assert!(desk.run("store migrate --print").1.contains("CREATE TABLE seawall_ledger"));
+        assert!(fs::read(&file).unwrap().is_empty());
+
+        assert_eq!([desk.run("store migrate").0, desk.run("ledger list").0], [0, 0]);
+        assert_eq!(desk.run("store migrate --print"), (0, String::new()));
+        let offline =
+            seawall(desk.0.path(), "store migrate --print --from-version 1 --store postgres://").1;
+        assert!(offline.contains("ALTER TABLE") && !offline.contains("CREATE TABLE"), "{offline}");
+    }
+}

@@ -2,7 +2,9 @@
 //!
 //! - A [`Ledger`] remembers each idempotency key. [`IdempotencyLayer`] puts it in front of HTTP and
 //!   gRPC handlers, and [`Ledger::once`] in front of anything else.
-//! - An [`Outbox`] stores work that failed, and a worker delivers it later.
+//! - An [`Outbox`] stores work, and a worker delivers it later.
+//!
+//! Both can write in a database transaction of your own, so that they commit with your data.
 //!
 //! ```no_run
 //! # async fn charge() {}
@@ -18,15 +20,19 @@
 //! # }
 //! ```
 
+mod health;
 pub mod ledger;
+#[cfg(feature = "metrics")]
+mod metrics;
 pub mod outbox;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod sql;
 mod store;
+mod text;
 mod wire;
 
 pub use self::ledger::{IdempotencyLayer, Ledger, Receipt};
-pub use self::outbox::{Message, Outbox};
+pub use self::outbox::{Failure, Message, Outbox};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub use self::sql::{FORMAT_VERSION, SqlStore};
-pub use self::store::{Millis, Page, StoreError};
+pub use self::sql::{Database, Dialect, FORMAT_VERSION, SqlStore};
+pub use self::store::{Count, Filter, Millis, Page, StoreError};

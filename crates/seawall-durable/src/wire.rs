@@ -4,9 +4,10 @@ use std::future::ready;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
-use seawall::{Body, BoxError};
+use seawall::http::Redirected;
+use seawall::{Body, BoxError, Effect, Report};
 use serde::{Deserialize, Serialize};
 
 pub(crate) static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -48,17 +49,19 @@ struct StoredResponse<'a> {
     trailers: Option<Headers>,
 }
 
-pub(crate) fn encode_response(response: &Response<Body>, body: &[u8]) -> Option<Vec<u8>> {
+/// A response as a ledger records it, for [`Ledger::resolve`](crate::Ledger::resolve). Cookies
+/// and the headers of one connection are left out.
+#[must_use]
+pub fn encode_response(
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &[u8],
+    trailers: Option<&HeaderMap>,
+) -> Vec<u8> {
     let kept = |headers| Headers::of(headers, |name| !NEVER_STORED.contains(&name.as_str()));
-    let (status, trailers) =
-        (response.status().as_u16(), response.body().held_trailers().map(kept));
-    postcard::to_stdvec(&StoredResponse {
-        status,
-        headers: kept(response.headers()),
-        body,
-        trailers,
-    })
-    .ok()
+    let (status, headers, trailers) = (status.as_u16(), kept(headers), trailers.map(kept));
+    // Writing numbers and strings to memory has no way to fail.
+    postcard::to_stdvec(&StoredResponse { status, headers, body, trailers }).unwrap_or_default()
 }
 
 /// The response that a ledger has recorded for an HTTP or gRPC request.
@@ -78,5 +81,14 @@ pub fn decode_response(recorded: &[u8]) -> Result<Response<Body>, BoxError> {
 }
 
 pub(crate) fn has_content_type(headers: &HeaderMap, prefix: &str) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(prefix.as_bytes()))
+    let start = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..prefix.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+}
+
+/// Whether a response that refuses its request speaks for all that was sent. A client may have
+/// retried or been redirected, and the refusal says nothing of the requests before it.
+pub(crate) fn was_turned_away(response: &Response<Body>) -> bool {
+    let report = Report::of(response.extensions());
+    report.effect == Effect::NotApplied
+        || report.attempts <= 1 && response.extensions().get::<Redirected>().is_none()
 }

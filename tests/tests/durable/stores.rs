@@ -1,210 +1,228 @@
 //! What each store must guarantee.
 
-use seawall_durable::ledger::{Claim, KeyState, LedgerStore, Record, Settlement};
-use seawall_durable::outbox::{Lease, Letter, LetterState, OutboxStore};
-use seawall_durable::{Millis, Page, SqlStore, StoreError};
+use seawall_durable::ledger::{Claim, Ending, KeyState, LedgerStore, Progress, Settlement};
+use seawall_durable::outbox::{Attempt, LetterState, NewLetter, Order, OutboxStore, Setback};
+use seawall_durable::{Page, SqlStore, StoreError};
 use seawall_tests::prelude::*;
-use sqlx::{Connection, Executor};
 
 use crate::Fresh;
 
 crate::on_each_store!(
     of_a_hundred_claims_one_wins,
     a_lapsed_lease_is_unknown_until_resolved_and_then_its_owner_is_ignored,
+    a_claim_that_arrives_after_its_withdrawal_takes_nothing,
     expiry_leaves_a_tombstone_and_spares_the_unknown,
     no_two_workers_take_one_letter,
     an_abandoned_letter_is_retried_only_if_that_is_safe,
-    a_queue_is_bounded_and_a_delivery_makes_room,
+    an_order_keeps_to_its_bytes_and_can_be_undone,
     a_letter_stored_again_is_revived_or_parked_and_never_unparked,
     a_newer_store_is_refused_untouched,
 );
 
-fn claim(id: &str, owner: i64, now: i64) -> Claim {
-    let text = String::new;
-    let record = Record {
-        id: id.into(),
-        key: "'; --".into(),
-        label: text(),
-        fingerprint: text(),
-        state: KeyState::Running,
-        created_at: Millis(now),
-        result: None,
-    };
-    Claim { record, owner, lease_until: Millis(now + 5000), retain_until: Millis(now + 60_000) }
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn claim(id: &str, owner: i64) -> Claim {
+    let mut claim = Claim::default();
+    (claim.id, claim.key, claim.owner) = (id.into(), "'; --".into(), owner);
+    (claim.lease, claim.retention) = (MINUTE, MINUTE);
+    claim
 }
 
-async fn state(store: &SqlStore, id: &str, now: i64) -> Option<KeyState> {
-    store.record(id, Millis(now)).await.unwrap().map(|record| record.state)
+async fn settle(store: &SqlStore, claim: &Claim, settlement: Settlement) -> bool {
+    let mut ending = Ending::default();
+    ending.settlement = settlement;
+    store.settle(claim, &ending).await.unwrap()
+}
+
+async fn state(store: &SqlStore, id: &str) -> Option<KeyState> {
+    store.record(id).await.unwrap().map(|record| record.state)
 }
 
 async fn of_a_hundred_claims_one_wins(fresh: &Fresh) {
     let stores = [fresh.store.clone(), SqlStore::open(&fresh.url).await.unwrap()];
-    let bids =
-        join_all((0..100).map(async |owner| {
-            stores[owner as usize % 2].claim(&claim("k", owner, 0)).await.unwrap()
-        }))
-        .await;
-    assert_eq!(bids.into_iter().filter(|&won| won).count(), 1);
+    let store = |owner: i64| &stores[owner as usize % 2];
+    let claims = (0..100).map(async |owner| store(owner).claim(&claim("k", owner)).await.unwrap());
+    assert_eq!(join_all(claims).await.into_iter().filter(|&won| won).count(), 1);
+
+    fresh.sql("UPDATE seawall_ledger SET lease_until = 0").await;
+    let claims =
+        (0..100).map(async |owner| store(owner).take_over(&claim("k", owner)).await.unwrap());
+    assert_eq!(join_all(claims).await.into_iter().filter(|&won| won).count(), 1);
 }
 
-async fn a_lapsed_lease_is_unknown_until_resolved_and_then_its_owner_is_ignored(
-    Fresh { store, .. }: &Fresh,
-) {
-    let resolve = async |now| {
-        store.resolve("k", &Settlement::NotApplied, Millis(now), Millis(99_000)).await.unwrap()
-    };
-    assert!(store.claim(&claim("k", 1, 0)).await.unwrap());
-    store.renew("k", 1, Millis(5500)).await.unwrap();
-    assert!(!resolve(5200).await && !store.claim(&claim("k", 2, 6000)).await.unwrap());
+async fn a_lapsed_lease_is_unknown_until_resolved_and_then_its_owner_is_ignored(fresh: &Fresh) {
+    let (store, first, second) = (&fresh.store, claim("k", 1), claim("k", 2));
+    let resolve = async || store.resolve(&["k"], &Settlement::NotApplied, MINUTE).await.unwrap();
+    let lapse = || fresh.sql("UPDATE seawall_ledger SET lease_until = 0");
+    assert!(store.claim(&first).await.unwrap());
+    lapse().await;
+    store.renew(&first, &Progress::default()).await.unwrap();
+    assert_eq!(resolve().await, 0);
+
+    lapse().await;
+    assert!(!store.claim(&second).await.unwrap());
     let unknown = Page { state: Some(KeyState::Unknown), key: Some("'; --"), ..Page::default() };
-    assert_eq!(store.records(unknown, Millis(6000)).await.unwrap().len(), 1);
+    assert!(store.records(unknown).await.unwrap()[0].cause.contains("lease"));
 
-    assert!(resolve(6000).await && store.claim(&claim("k", 2, 6000)).await.unwrap());
+    assert!(resolve().await == 1 && store.claim(&second).await.unwrap());
     for late in [Settlement::NotApplied, Settlement::Completed(None)] {
-        assert!(!store.settle("k", 1, &late).await.unwrap());
+        assert!(!settle(store, &first, late).await);
     }
-    assert!(
-        !store.claim(&claim("k", 3, 8000)).await.unwrap()
-            && state(store, "k", 8000).await == Some(KeyState::Running)
-    );
-    assert!(store.settle("k", 2, &Settlement::Completed(Some(vec![0, 255]))).await.unwrap());
-    assert_eq!(
-        store.record("k", Millis(99_000)).await.unwrap().unwrap().result,
-        Some(vec![0, 255])
-    );
+    assert_eq!(state(store, "k").await, Some(KeyState::Running));
+    assert!(settle(store, &second, Settlement::Completed(Some(vec![0, 255]))).await);
+    assert_eq!(store.record("k").await.unwrap().unwrap().result, Some(vec![0, 255]));
 }
 
-async fn expiry_leaves_a_tombstone_and_spares_the_unknown(Fresh { store, .. }: &Fresh) {
+async fn a_claim_that_arrives_after_its_withdrawal_takes_nothing(Fresh { store, .. }: &Fresh) {
+    store.withdraw(&claim("k", 1)).await.unwrap();
+    assert!(
+        !store.claim(&claim("k", 1)).await.unwrap() && store.claim(&claim("k", 2)).await.unwrap()
+    );
+    store.withdraw(&claim("k", 1)).await.unwrap();
+    assert_eq!(state(store, "k").await, Some(KeyState::Running));
+    store.withdraw(&claim("k", 2)).await.unwrap();
+    assert_eq!(state(store, "k").await, Some(KeyState::NotApplied));
+}
+
+async fn expiry_leaves_a_tombstone_and_spares_the_unknown(fresh: &Fresh) {
+    let store = &fresh.store;
     for (id, settlement) in [
         ("done", Settlement::Completed(Some(vec![1]))),
         ("free", Settlement::NotApplied),
         ("lost", Settlement::Unknown),
     ] {
         assert!(
-            store.claim(&claim(id, 1, 0)).await.unwrap()
-                && store.settle(id, 1, &settlement).await.unwrap()
+            store.claim(&claim(id, 1)).await.unwrap()
+                && settle(store, &claim(id, 1), settlement).await
         );
     }
     let stages = [
-        (60_000, Some(KeyState::Completed), Some(KeyState::NotApplied)),
-        (60_001, Some(KeyState::Expired), None),
-        (900_001, None, None),
+        (Some(KeyState::Completed), Some(KeyState::NotApplied)),
+        (Some(KeyState::Expired), None),
+        (None, None),
     ];
-    for (now, done, free) in stages {
-        store.sweep(Millis(now), Millis(900_000)).await.unwrap();
-        assert_eq!(
-            [
-                state(store, "done", now).await,
-                state(store, "free", now).await,
-                state(store, "lost", now).await
-            ],
-            [done, free, Some(KeyState::Unknown)]
-        );
-        assert_eq!(store.claim(&claim("done", 2, now)).await.unwrap(), done.is_none());
+    for (done, free) in stages {
+        store.sweep(MINUTE).await.unwrap();
+        let states = join_all(["done", "free", "lost"].map(|id| state(store, id))).await;
+        assert_eq!(states, [done, free, Some(KeyState::Unknown)]);
+        assert_eq!(store.claim(&claim("done", 2)).await.unwrap(), done.is_none());
+        fresh.sql("UPDATE seawall_ledger SET retain_until = retain_until - 61000").await;
     }
 }
 
-fn letter(id: impl ToString, is_repeatable: bool) -> Letter {
-    let (id, text) = (id.to_string(), String::new);
-    Letter {
-        id,
-        queue: "q".into(),
-        key: text(),
-        state: LetterState::Pending,
-        is_repeatable,
-        deliveries: 0,
-        cause: text(),
-        created_at: Millis(0),
-        payload: vec![0],
-    }
+fn letter(id: impl ToString, is_repeatable: bool) -> NewLetter {
+    let mut letter = NewLetter::default();
+    (letter.id, letter.is_repeatable, letter.payload) =
+        (id.to_string(), is_repeatable, vec![0; 10]);
+    letter
 }
 
-async fn take(store: &SqlStore, owner: i64, now: i64) -> Vec<String> {
-    let taken =
-        store.take("q", Lease { owner, until: Millis(now + 1000) }, 7, Millis(now)).await.unwrap();
-    taken.into_iter().map(|letter| letter.id).collect()
+fn order(owner: i64) -> Order {
+    let mut order = Order::default();
+    (order.owner, order.limit, order.max_bytes) = (owner, 7, usize::MAX);
+    (order.lease, order.max_age) = (MINUTE, Duration::MAX);
+    order
+}
+
+/// The ids of the letters that are to be delivered.
+async fn take(store: &SqlStore, order: Order) -> Vec<String> {
+    let taken = store.take("q", &order).await.unwrap().into_iter();
+    taken.filter(|letter| letter.state == LetterState::Delivering).map(|letter| letter.id).collect()
+}
+
+async fn report(store: &SqlStore, id: &str, owner: i64, state: Option<LetterState>) {
+    let mut attempt = Attempt::default();
+    (attempt.id, attempt.owner) = (id.into(), owner);
+    attempt.setback = state.map(|state| {
+        let mut setback = Setback::default();
+        setback.state = state;
+        setback
+    });
+    store.report(&[attempt]).await.unwrap();
 }
 
 async fn no_two_workers_take_one_letter(fresh: &Fresh) {
     let stores = [fresh.store.clone(), SqlStore::open(&fresh.url).await.unwrap()];
-    for id in 0..60 {
-        assert!(stores[0].put(&letter(id, true), Millis(5), 100).await.unwrap().is_some());
-    }
-    assert!(take(&stores[0], 1, 4).await.is_empty());
-    let mut taken =
-        join_all((1..20).map(|owner| take(&stores[owner as usize % 2], owner, 5))).await.concat();
-    assert_eq!(taken.len(), 60);
+    let mut letters: Vec<_> = (0..251).map(|id| letter(id, true)).collect();
+    letters[0].wait = MINUTE;
+    stores[0].put("q", &letters).await.unwrap();
+    let orders = (1..50).map(|owner| take(&stores[owner as usize % 2], order(owner)));
+    let mut taken = join_all(orders).await.concat();
+    assert_eq!(taken.len(), 250);
     taken.sort();
     taken.dedup();
-    assert_eq!(taken.len(), 60);
+    assert!(taken.len() == 250 && !taken.contains(&"0".to_owned()));
 }
 
-async fn an_abandoned_letter_is_retried_only_if_that_is_safe(Fresh { store, .. }: &Fresh) {
-    for (id, is_repeatable) in [("safe", true), ("unsafe", false)] {
-        store.put(&letter(id, is_repeatable), Millis(0), 9).await.unwrap();
+async fn an_abandoned_letter_is_retried_only_if_that_is_safe(fresh: &Fresh) {
+    let (store, abandon) = (&fresh.store, || {
+        fresh.sql("UPDATE seawall_outbox SET due_at = 0 WHERE state = 'delivering'")
+    });
+    let standing = async || -> Vec<_> {
+        fresh.letters().await.iter().map(|letter| (letter.state, letter.deliveries)).collect()
+    };
+    store.put("q", &[letter("safe", true), letter("unsafe", false)]).await.unwrap();
+    assert_eq!(take(store, order(1)).await.len(), 2);
+    assert_eq!(store.discard(&["safe"], LetterState::Delivering).await.unwrap(), 0);
+    assert_eq!(store.requeue(&["safe"], LetterState::Delivering).await.unwrap(), 0);
+    abandon().await;
+    assert_eq!(take(store, order(2)).await, ["safe"]);
+    report(store, "safe", 1, None).await;
+    assert_eq!(standing().await, [(LetterState::Delivering, 2), (LetterState::Review, 1)]);
+
+    // One that stops every worker that takes it is given up on like any other.
+    abandon().await;
+    fresh.sql("UPDATE seawall_outbox SET created_at = 0").await;
+    let mut impatient = order(3);
+    impatient.max_age = MINUTE;
+    assert!(take(store, impatient).await.is_empty());
+    assert_eq!(standing().await, [(LetterState::Dead, 2), (LetterState::Review, 1)]);
+
+    assert_eq!(store.requeue(&["safe", "unsafe"], LetterState::Review).await.unwrap(), 1);
+    assert_eq!(take(store, order(4)).await, ["unsafe"]);
+}
+
+async fn an_order_keeps_to_its_bytes_and_can_be_undone(fresh: &Fresh) {
+    let letters: Vec<_> = (0..7).map(|id| letter(id, false)).collect();
+    fresh.store.put("q", &letters).await.unwrap();
+    for (max_bytes, taken) in [(1, 1), (25, 3)] {
+        let mut small = order(1);
+        small.max_bytes = max_bytes;
+        assert_eq!(take(&fresh.store, small).await.len(), taken);
     }
-    assert_eq!(take(store, 1, 0).await.len(), 2);
-    assert!(
-        !store.discard("safe").await.unwrap() && !store.requeue("safe", Millis(0)).await.unwrap()
-    );
-    assert_eq!(take(store, 2, 1000).await, ["safe"]);
-    store.complete("safe", 1).await.unwrap();
-    let letters = store.letters(Page::default()).await.unwrap();
-    assert!(
-        letters
-            .iter()
-            .map(|letter| (letter.state, letter.deliveries))
-            .eq([(LetterState::Delivering, 2), (LetterState::Review, 1)])
-    );
-    assert!(
-        store.requeue("unsafe", Millis(1001)).await.unwrap()
-            && take(store, 3, 1001).await == ["unsafe"]
-    );
-}
-
-async fn a_queue_is_bounded_and_a_delivery_makes_room(Fresh { store, .. }: &Fresh) {
-    let put = async |id| store.put(&letter(id, true), Millis(0), 3).await.unwrap().is_some();
-    assert_eq!(join_all((0..9).map(put)).await.into_iter().filter(|&stored| stored).count(), 3);
-    let held = take(store, 1, 0).await;
-    assert!(held.len() == 3 && put(held[0].parse().unwrap()).await && !put(10).await);
-    store.complete(&held[0], 1).await.unwrap();
-    assert!(put(10).await && !put(11).await && store.discard("10").await.unwrap() && put(11).await);
+    fresh.store.release("q", 1).await.unwrap();
+    assert!(fresh.letters().await.iter().all(|letter| letter.deliveries == 0));
+    assert_eq!(take(&fresh.store, order(2)).await.len(), 7);
 }
 
 async fn a_letter_stored_again_is_revived_or_parked_and_never_unparked(
     Fresh { store, .. }: &Fresh,
 ) {
     let put = async |state| {
-        store.put(&Letter { state, ..letter("k", false) }, Millis(0), 1).await.unwrap().unwrap()
+        let mut letter = letter("k", false);
+        letter.state = state;
+        store.put("q", &[letter]).await.unwrap()[0]
     };
     put(LetterState::Pending).await;
-    take(store, 1, 0).await;
-    store.fail("k", 1, LetterState::Dead, "", Millis(0)).await.unwrap();
+    take(store, order(1)).await;
+    report(store, "k", 1, Some(LetterState::Dead)).await;
     let states = [
         put(LetterState::Pending).await,
         put(LetterState::Review).await,
         put(LetterState::Pending).await,
     ];
-    assert!(
-        states == [LetterState::Pending, LetterState::Review, LetterState::Review]
-            && take(store, 2, 0).await.is_empty()
-    );
+    assert_eq!(states, [LetterState::Pending, LetterState::Review, LetterState::Review]);
+    assert!(take(store, order(2)).await.is_empty());
 }
 
-async fn a_newer_store_is_refused_untouched(Fresh { store, url, .. }: &Fresh) {
-    store.claim(&claim("k", 1, 0)).await.unwrap();
-    let bump = "UPDATE seawall_schema SET version = version + 1";
-    if url.starts_with("sqlite") {
-        sqlx::SqliteConnection::connect(url).await.unwrap().execute(bump).await.unwrap();
-    } else {
-        sqlx::PgConnection::connect(url).await.unwrap().execute(bump).await.unwrap();
-    }
+async fn a_newer_store_is_refused_untouched(fresh: &Fresh) {
+    fresh.store.claim(&claim("k", 1)).await.unwrap();
+    fresh.sql("UPDATE seawall_schema SET version = version + 1").await;
     for _ in 0..2 {
-        assert!(
-            matches!(SqlStore::open(url).await, Err(StoreError::TooNew { found, known }) if found == known + 1)
-        );
+        let opened = SqlStore::open(&fresh.url).await;
+        assert!(matches!(opened, Err(StoreError::TooNew { found, known }) if found == known + 1));
     }
-    assert_eq!(state(store, "k", 0).await, Some(KeyState::Running));
+    assert_eq!(state(&fresh.store, "k").await, Some(KeyState::Running));
 }
 
 #[tokio::test]

@@ -141,6 +141,10 @@ fn every_metric_that_the_alerts_the_dashboard_and_the_manual_name_is_emitted() {
         let names: Vec<_> = text
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|word| word.starts_with("seawall_"))
+            // The tests of the ledger and the outbox check theirs.
+            .filter(|name| {
+                !name.starts_with("seawall_ledger_") && !name.starts_with("seawall_outbox_")
+            })
             .collect();
         assert!(names.len() > 5);
         for name in names {

@@ -1,37 +1,40 @@
-//! The ledger in front of HTTP and gRPC handlers.
+//! The settings of the ledger in front of HTTP and gRPC handlers.
 
+use std::fmt;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::{fmt, mem};
 
-use futures_util::future::{BoxFuture, Either, MapOk};
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Request, Response};
-use seawall::{Body, BoxError, Effect, Report};
-use tower::{Layer, Service};
+use http::{HeaderName, Request, Response};
+use seawall::{Body, BoxError, Reconciled};
+use tower::Layer;
 
-use super::refusal::check_key;
-use super::run::{Identity, Ran};
-use super::{Ledger, Receipt, Refusal, Settlement};
-use crate::store::digest;
-use crate::wire::{self, IDEMPOTENCY_KEY, has_content_type};
-
-/// The most of a method and path that is kept for operators.
-const MAX_LABEL: usize = 200;
+use super::fingerprint::Fingerprint;
+use super::{Idempotency, Ledger, Receipt};
 
 type Scope = dyn Fn(&Parts) -> Option<String> + Send + Sync;
+type Finding = BoxFuture<'static, Result<Reconciled<Response<Body>>, BoxError>>;
+pub(super) type Reconcile = dyn Fn(Request<Body>, Receipt) -> Finding + Send + Sync;
 
 /// Runs each write that has an `Idempotency-Key` once, and replays its response to repeats.
 ///
-/// Mount it inside authentication. Reads, and requests with no key, never touch the store. A
-/// handler that fails without applying anything says so through its [`Receipt`].
+/// Mount it inside authentication, since a replay skips all that is inside it. Reads, and requests
+/// with no key, never touch the store. The handler finds a [`Receipt`] among the request's
+/// extensions.
+///
+/// One route may have a second layer inside the first, to add [`required`](Self::required) or
+/// [`resumable`](Self::resumable). The other settings decide whether the request gets that far, so
+/// they belong on the outer layer, and an inner one that has them answers 500.
 #[derive(Clone)]
 #[must_use]
 pub struct IdempotencyLayer {
-    ledger: Ledger,
-    scope: Arc<Scope>,
-    is_required: bool,
+    pub(super) ledger: Ledger,
+    pub(super) scope: Arc<Scope>,
+    pub(super) fingerprint: Arc<Fingerprint>,
+    pub(super) reconcile: Option<Arc<Reconcile>>,
+    pub(super) is_required: bool,
+    pub(super) is_resumable: bool,
 }
 
 impl IdempotencyLayer {
@@ -41,112 +44,71 @@ impl IdempotencyLayer {
         ledger: Ledger,
         scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        Self { ledger, scope: Arc::new(scope), is_required: false }
+        Self {
+            is_resumable: ledger.is_resumable,
+            ledger,
+            scope: Arc::new(scope),
+            fingerprint: Arc::default(),
+            reconcile: None,
+            is_required: false,
+        }
     }
 
-    /// Refuses a write that has no key. This may be mounted on one route, inside the plain layer.
+    /// Refuses a write that has no key.
     pub fn required(self) -> Self {
         Self { is_required: true, ..self }
     }
 
-    async fn serve<S, B>(
+    /// Declares every handler inside it safe to run again, as [`Receipt::resumable`] does for one.
+    pub fn resumable(self) -> Self {
+        Self { is_resumable: true, ..self }
+    }
+
+    /// Has `find_out` say what became of an unknown key when its request is repeated.
+    ///
+    /// `Completed` records its response as the key's result. `NotStarted` runs the handler, so
+    /// answer that only if the interrupted run can no longer take effect. After `Unknown` or an
+    /// error the key stays unknown, and the next repeat asks again.
+    pub fn reconcile<F, B>(
         self,
-        mut inner: S,
-        request: Request<Body>,
-    ) -> Result<Result<Response<Body>, S::Error>, Refusal>
+        find_out: impl Fn(Request<Body>, Receipt) -> F + Send + Sync + 'static,
+    ) -> Self
     where
-        S: Service<Request<Body>, Response = Response<B>, Error: Send, Future: Send>
-            + Send
-            + 'static,
+        F: Future<Output = Result<Reconciled<Response<B>>, BoxError>> + Send + 'static,
         B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
     {
-        let (mut parts, mut body) = request.into_parts();
-        let key = key(&parts.headers)?;
-        let scope =
-            (self.scope)(&parts).filter(|scope| !scope.is_empty()).ok_or(Refusal::MissingScope)?;
-        let (admission, settings) = (self.ledger.admit()?, self.ledger.settings);
-        let whole = body.peek(settings.max_request).await.map_err(|_| Refusal::BrokenBody)?;
-        let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
-        let identity = Identity {
-            id: Ledger::id(&scope, &key),
-            fingerprint: digest(&[
-                parts.method.as_str().as_bytes(),
-                target.as_bytes(),
-                &whole.ok_or(Refusal::TooLarge)?,
-            ]),
-            label: format!("{} {}", parts.method, parts.uri.path())
-                .chars()
-                .take(MAX_LABEL)
-                .collect(),
-            key,
+        let reconcile = move |request, receipt| {
+            let finding = find_out(request, receipt);
+            async move {
+                Ok(match finding.await? {
+                    Reconciled::Completed(response) => {
+                        Reconciled::Completed(response.map(Body::new))
+                    }
+                    Reconciled::NotStarted => Reconciled::NotStarted,
+                    _ => Reconciled::Unknown,
+                })
+            }
+            .boxed()
         };
-        let handler = move |receipt: Receipt| async move {
-            parts.extensions.insert(receipt);
-            let mut result = inner.call(Request::from_parts(parts, body)).await.map(into_body);
-            let settlement = match &mut result {
-                Ok(response) => settlement(response, settings.max_result).await,
-                Err(_) => Settlement::Unknown,
-            };
-            (settlement, result)
-        };
-        match self.ledger.run(admission, identity, handler).await? {
-            Ran::Now(result) => Ok(result),
-            Ran::Before(recorded) => replay(&recorded).map(Ok),
-        }
+        Self { reconcile: Some(Arc::new(reconcile)), ..self }
     }
-}
 
-/// A quoted key and the same key unquoted are one.
-fn key(headers: &HeaderMap) -> Result<String, Refusal> {
-    let mut values = headers.get_all(&IDEMPOTENCY_KEY).iter();
-    let value = values.next().ok_or(Refusal::MissingKey)?;
-    let text =
-        value.to_str().ok().filter(|_| values.next().is_none()).ok_or(Refusal::BadKey)?.trim();
-    let key = if text.starts_with('"') {
-        let item: sfv::Item = sfv::Parser::new(text).parse().map_err(|_| Refusal::BadKey)?;
-        item.bare_item.as_string().ok_or(Refusal::BadKey)?.as_str().to_owned()
-    } else {
-        text.to_owned()
-    };
-    check_key(&key).map(|()| key)
-}
-
-async fn settlement(response: &mut Response<Body>, max_result: usize) -> Settlement {
-    if has_content_type(response.headers(), "text/event-stream") {
-        return Settlement::Completed(None);
+    /// Makes a header part of the request that a key belongs to, so that the same key with another
+    /// value of it gets 422.
+    pub fn fingerprint_header(mut self, name: HeaderName) -> Self {
+        Arc::make_mut(&mut self.fingerprint).headers.push(name);
+        self
     }
-    // These say that the handler itself lost track of something that it had started.
-    let (status, effect) = (response.status().as_u16(), Report::of(response.extensions()).effect);
-    let is_lost = matches!(status, 502 | 504)
-        || (400..500).contains(&status) && effect == Effect::Unknown
-        || response.headers().get("grpc-status").is_some_and(|code| code == "4" || code == "14");
-    match response.body_mut().peek(max_result).await {
-        Ok(body) if !is_lost => {
-            Settlement::Completed(body.and_then(|body| wire::encode_response(response, &body)))
-        }
-        _ => Settlement::Unknown,
+
+    /// Compares what `identify` makes of a request's head and body, in place of its method, URI and
+    /// body. Only a digest of that is stored.
+    pub fn fingerprint(
+        mut self,
+        identify: impl Fn(&Parts, &[u8]) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.fingerprint).replacement = Some(Arc::new(identify));
+        self
     }
-}
-
-fn replay(recorded: &[u8]) -> Result<Response<Body>, Refusal> {
-    let mut response = wire::decode_response(recorded).map_err(|_| Refusal::Gone)?;
-    let is_error = response.status().as_u16() >= 400;
-    let mut mark = |name, value| {
-        response.headers_mut().try_insert(name, HeaderValue::from_static(value)).map(drop)
-    };
-    // Another try would only get the same error again.
-    let marked = mark("idempotent-replayed", "true").and(if is_error {
-        mark("x-should-retry", "false")
-    } else {
-        Ok(())
-    });
-    marked.map(|()| response).map_err(|_| Refusal::Gone)
-}
-
-fn into_body<B: http_body::Body<Error: Into<BoxError>> + Send + 'static>(
-    response: Response<B>,
-) -> Response<Body> {
-    response.map(Body::new)
 }
 
 impl<S> Layer<S> for IdempotencyLayer {
@@ -157,54 +119,11 @@ impl<S> Layer<S> for IdempotencyLayer {
     }
 }
 
-/// The service that [`IdempotencyLayer`] makes. It gives its inner service a `Request<Body>`.
-#[derive(Clone, Debug)]
-pub struct Idempotency<S> {
-    layer: IdempotencyLayer,
-    inner: S,
-}
-
-impl<S, ReqBody, B> Service<Request<ReqBody>> for Idempotency<S>
-where
-    S: Service<Request<Body>, Response = Response<B>, Error: Send, Future: Send>
-        + Clone
-        + Send
-        + 'static,
-    ReqBody: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-    B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
-{
-    type Response = Response<Body>;
-    type Error = S::Error;
-    type Future = Either<
-        MapOk<S::Future, fn(Response<B>) -> Response<Body>>,
-        BoxFuture<'static, Result<Response<Body>, S::Error>>,
-    >;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
-        let request = request.map(Body::new);
-        let is_concerned =
-            self.layer.is_required || request.headers().contains_key(&IDEMPOTENCY_KEY);
-        if !is_concerned
-            || request.method().is_safe()
-            || request.extensions().get::<Receipt>().is_some()
-        {
-            return Either::Left(self.inner.call(request).map_ok(into_body));
-        }
-        let (fresh, is_grpc) =
-            (self.inner.clone(), has_content_type(request.headers(), "application/grpc"));
-        let served = self.layer.clone().serve(mem::replace(&mut self.inner, fresh), request);
-        Either::Right(served.unwrap_or_else(move |refusal| Ok(refusal.response(is_grpc))).boxed())
-    }
-}
-
 impl fmt::Debug for IdempotencyLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("IdempotencyLayer")
             .field("is_required", &self.is_required)
+            .field("is_resumable", &self.is_resumable)
             .finish_non_exhaustive()
     }
 }

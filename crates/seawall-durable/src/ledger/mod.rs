@@ -1,78 +1,71 @@
 //! Runs each idempotency key once.
 
+mod fingerprint;
+mod key;
 mod layer;
 mod once;
+mod outcome;
+mod receipt;
 mod refusal;
 mod run;
+mod service;
+mod settings;
 mod store;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use seawall::SettingsError;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
-pub use self::layer::{Idempotency, IdempotencyLayer};
+pub use self::layer::IdempotencyLayer;
 pub use self::once::{Once, OnceError};
+pub use self::receipt::{CompletionError, Receipt};
 pub use self::refusal::Refusal;
-pub use self::run::Receipt;
-pub use self::store::{Claim, KeyState, LedgerStore, Record, Settlement};
-use crate::store::{bounded, digest};
-pub use crate::wire::decode_response;
-use crate::{Millis, Page, StoreError};
+pub use self::service::Idempotency;
+pub use self::settings::LedgerSettings;
+pub use self::store::{Claim, Ending, KeyState, LedgerStore, Progress, Record, Settlement};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use self::{outcome::recordable, receipt::ResultKind};
+use crate::store::with_timeout;
+use crate::text::digest;
+pub use crate::wire::{decode_response, encode_response};
+use crate::{Count, Page, StoreError};
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// The times and limits of a ledger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LedgerSettings {
-    /// How soon after its process dies a running key becomes unknown. The default is 30 s.
-    pub lease: Duration,
-    /// How long a lease is renewed for. A handler that runs longer is left to finish, but its key
-    /// is listed as unknown meanwhile. The default is 10 minutes.
-    pub max_run: Duration,
-    /// How long results are replayed for, at the least. The default is 24 hours.
-    pub retention: Duration,
-    /// How long after that a key still refuses to run. The default is 30 days.
-    pub tombstone: Duration,
-    /// The most keyed requests in progress in this process. The default is 10,000.
-    pub max_running: u32,
-    /// The longest body of a keyed request. The default is 16 MiB.
-    pub max_request: usize,
-    /// The longest result that is recorded. The default is 1 MiB.
-    pub max_result: usize,
-}
-
-impl Default for LedgerSettings {
-    fn default() -> Self {
-        Self {
-            lease: Duration::from_secs(30),
-            max_run: Duration::from_secs(10 * 60),
-            retention: DAY,
-            tombstone: 30 * DAY,
-            max_running: 10_000,
-            max_request: 16 << 20,
-            max_result: 1 << 20,
-        }
-    }
-}
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A record of which keys have run, and with what result. Clones share it.
 #[derive(Clone)]
 pub struct Ledger {
     store: Arc<dyn LedgerStore>,
     settings: LedgerSettings,
-    running: Arc<Semaphore>,
-    next_sweep: Arc<AtomicI64>,
+    /// Its handlers are declared safe to run again.
+    is_resumable: bool,
+    /// One permit for each keyed request that may be in progress.
+    places: Arc<Semaphore>,
+    runs: TaskTracker,
+    last_sweep: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Ledger {
     /// A ledger in `store`, with the default settings.
     pub fn new(store: impl LedgerStore) -> Self {
-        Self::with(Arc::new(store), LedgerSettings::default())
+        let (settings, runs) = (LedgerSettings::default(), TaskTracker::new());
+        // A closed tracker still takes tasks, and waiting for it ends whenever it has none.
+        runs.close();
+        let places = Arc::new(Semaphore::new(settings.max_running as usize));
+        Self {
+            store: Arc::new(store),
+            settings,
+            is_resumable: false,
+            places,
+            runs,
+            last_sweep: Arc::default(),
+        }
     }
 
     /// Changes its settings.
@@ -80,30 +73,13 @@ impl Ledger {
     /// # Errors
     /// The first setting that cannot be used.
     pub fn configure(
-        self,
+        mut self,
         change: impl FnOnce(&mut LedgerSettings),
     ) -> Result<Self, SettingsError> {
-        let mut settings = self.settings;
-        change(&mut settings);
-        let checks = [
-            (settings.lease >= Duration::from_millis(10), "lease", "must be at least 10 ms"),
-            (!settings.retention.is_zero(), "retention", "must be above zero"),
-            (!settings.tombstone.is_zero(), "tombstone", "must be above zero"),
-            (
-                (1..=1_000_000).contains(&settings.max_running),
-                "max_running",
-                "must be from 1 to 1000000",
-            ),
-        ];
-        match checks.into_iter().find(|(holds, ..)| !holds) {
-            Some((_, field, problem)) => Err(SettingsError::new(field, problem)),
-            None => Ok(Self::with(self.store, settings)),
-        }
-    }
-
-    fn with(store: Arc<dyn LedgerStore>, settings: LedgerSettings) -> Self {
-        let running = Arc::new(Semaphore::new(settings.max_running as usize));
-        Self { store, settings, running, next_sweep: Arc::default() }
+        change(&mut self.settings);
+        self.settings.validate()?;
+        self.places = Arc::new(Semaphore::new(self.settings.max_running as usize));
+        Ok(self)
     }
 
     /// The id of the record for one caller's key.
@@ -117,7 +93,7 @@ impl Ledger {
     /// # Errors
     /// If the store fails.
     pub async fn record(&self, id: &str) -> Result<Option<Record>, StoreError> {
-        bounded(self.store.record(id, Millis::now())).await
+        with_timeout(self.store.record(id)).await
     }
 
     /// A page of records.
@@ -125,18 +101,41 @@ impl Ledger {
     /// # Errors
     /// If the store fails.
     pub async fn records(&self, page: Page<'_, KeyState>) -> Result<Vec<Record>, StoreError> {
-        self.store.records(page, Millis::now()).await
+        self.store.records(page).await
+    }
+
+    /// How many of the keys that `page` selects are in each state.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn count(
+        &self,
+        page: Page<'_, KeyState>,
+    ) -> Result<Vec<Count<KeyState>>, StoreError> {
+        self.store.count_keys(page).await
     }
 
     /// Says what became of an unknown key. `false` if it is not unknown.
     ///
     /// Before saying that it was not applied, make sure that its handler can no longer be running.
+    /// To attach a response for repeats to get, see [`encode_response`].
     ///
     /// # Errors
     /// If the store fails.
     pub async fn resolve(&self, id: &str, settlement: &Settlement) -> Result<bool, StoreError> {
-        let now = Millis::now();
-        bounded(self.store.resolve(id, settlement, now, now.after(self.settings.retention))).await
+        Ok(self.resolve_all(&[id], settlement).await? == 1)
+    }
+
+    /// The same for many keys at once. Returns how many of them were unknown.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn resolve_all(
+        &self,
+        ids: &[&str],
+        settlement: &Settlement,
+    ) -> Result<u64, StoreError> {
+        with_timeout(self.store.resolve(ids, settlement, self.settings.retention)).await
     }
 
     /// Expires what is past its time. A ledger in use does this itself, once a minute.
@@ -144,15 +143,28 @@ impl Ledger {
     /// # Errors
     /// If the store fails.
     pub async fn sweep(&self) -> Result<(), StoreError> {
-        let now = Millis::now();
-        while bounded(self.store.sweep(now, now.after(self.settings.tombstone))).await? > 0 {}
+        while with_timeout(self.store.sweep(self.settings.tombstone)).await? > 0 {}
         Ok(())
     }
 
-    /// Resolves once no handler is running. Handlers outlive their callers, so await this before
-    /// the process exits.
+    /// Resolves once no handler is running and every outcome has been recorded.
+    /// [`Shutdown::drain`](seawall::ops::Shutdown::drain) waits for that by itself.
     pub async fn idle(&self) {
-        drop(self.running.acquire_many(self.settings.max_running).await);
+        self.runs.wait().await;
+    }
+
+    fn sweep_if_due(&self) {
+        let mut last_sweep = self.last_sweep.lock();
+        if last_sweep.is_some_and(|last| last.elapsed() < SWEEP_INTERVAL) {
+            return;
+        }
+        *last_sweep = Some(Instant::now());
+        let ledger = self.clone();
+        tokio::spawn(async move {
+            if let Err(error) = ledger.sweep().await {
+                tracing::warn!(target: "seawall", %error, "the ledger cannot be swept");
+            }
+        });
     }
 }
 

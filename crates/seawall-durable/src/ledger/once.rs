@@ -3,10 +3,13 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::refusal::check_key;
-use super::run::{Identity, Ran};
+use super::key::check_key;
+use super::outcome::Conclusion;
+use super::receipt::Outcome;
+use super::run::{Keyed, Ran, count_answer};
+use super::store::MESSAGE_LABEL;
 use super::{Ledger, Receipt, Refusal, Settlement};
-use crate::store::digest;
+use crate::text::digest;
 
 /// The result of [`Ledger::once`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +27,7 @@ pub enum OnceError<E> {
     /// The handler ran and failed. Unless it told its [`Receipt`] otherwise, the key is now unknown.
     #[error(transparent)]
     Handler(E),
-    /// The handler did not run, or panicked.
+    /// The handler did not run, panicked, or did not commit the transaction that held its result.
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -33,7 +36,8 @@ impl Ledger {
     /// Runs `handler` unless `key` has run for `scope`, in which case its result is returned.
     ///
     /// `message` is compared with the first one's. The result is recorded as JSON. Once started,
-    /// the handler finishes even if this future is dropped.
+    /// the handler finishes even if this future is dropped. A handler that is safe to run again says
+    /// so with [`Receipt::resumable`].
     ///
     /// ```no_run
     /// # async fn consume(ledger: seawall_durable::Ledger, id: &str, body: &[u8]) -> Result<(), seawall::BoxError> {
@@ -56,23 +60,38 @@ impl Ledger {
         E: Send + 'static,
     {
         check_key(key)?;
-        let (id, fingerprint) = (Self::id(scope, key), digest(&[message]));
-        let identity =
-            Identity { id, key: key.to_owned(), label: "message".to_owned(), fingerprint };
-        let max_result = self.settings.max_result;
-        let handler = move |receipt| async move {
-            let result = handler(receipt).await;
-            let recorded =
-                |value| serde_json::to_vec(value).ok().filter(|json| json.len() <= max_result);
-            (
-                result
-                    .as_ref()
-                    .map_or(Settlement::Unknown, |value| Settlement::Completed(recorded(value))),
-                result,
-            )
+        let keyed = Keyed {
+            id: Self::id(scope, key),
+            key: key.to_owned(),
+            label: MESSAGE_LABEL.to_owned(),
+            fingerprint: digest(&[message]),
+            format_1_fingerprint: None,
+            is_resumable: self.is_resumable,
+            can_reconcile: false,
         };
-        match self.run(self.admit()?, identity, handler).await? {
-            Ran::Now(result) => {
+        let max_result = self.settings.max_result;
+        let attempt = move |receipt: Receipt| async move {
+            let result = handler(receipt.clone()).await;
+            let declared = receipt.said().outcome;
+            let conclusion = match &result {
+                Ok(value) => {
+                    let json =
+                        serde_json::to_vec(value).ok().filter(|json| json.len() <= max_result);
+                    let outcome = declared.unwrap_or(Outcome::Completed);
+                    let cause = || "the handler said so".to_owned();
+                    Conclusion::of_answer(outcome, Settlement::Completed(json), cause)
+                }
+                Err(_) => Conclusion::of_failure(declared, "the handler returned an error"),
+            };
+            (conclusion, result)
+        };
+        let answer = match self.admit() {
+            Ok(place) => self.run(place, keyed, attempt).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        count_answer(&answer);
+        match answer.map_err(|refused| refused.refusal)? {
+            Ran::Now(result, _) => {
                 result.map(|value| Once { value, is_replayed: false }).map_err(OnceError::Handler)
             }
             Ran::Before(json) => Ok(Once {
@@ -80,5 +99,12 @@ impl Ledger {
                 is_replayed: true,
             }),
         }
+    }
+
+    /// The same ledger, with every handler that it runs from now on declared safe to run again, as
+    /// [`Receipt::resumable`] does for one.
+    #[must_use]
+    pub fn resumable(self) -> Self {
+        Self { is_resumable: true, ..self }
     }
 }

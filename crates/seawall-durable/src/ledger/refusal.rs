@@ -4,7 +4,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use seawall::{Body, Effect};
 
-/// Why a keyed request got neither a run of its handler nor a recorded result.
+/// Why a keyed request got neither a result from its handler nor a recorded one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -29,6 +29,9 @@ pub enum Refusal {
     /// 409, with `Retry-After`.
     #[error("A request with this Idempotency-Key is still running.")]
     Running,
+    /// 409, with `Retry-After`. The key is unknown, and another try may recover it.
+    #[error("A request with this Idempotency-Key was interrupted. Send it again to finish it.")]
+    Interrupted,
     /// 409.
     #[error(
         "A request with this Idempotency-Key may have been applied, and must be resolved first."
@@ -40,68 +43,80 @@ pub enum Refusal {
     /// 503, with `Retry-After`.
     #[error("The request cannot be recorded for now, so it was not run.")]
     Unavailable,
+    /// 500. A layer inside another has a setting that only the outer one can apply.
+    #[error("The service is misconfigured.")]
+    Misconfigured,
+}
+
+/// A refusal, and what is known of the key's effect.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Refused {
+    pub(super) refusal: Refusal,
+    pub(super) effect: Effect,
+}
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        // The effect speaks for the key, which an earlier request may have run. Only a request that
+        // has no usable key is sure to have no such past.
+        let has_no_key = matches!(refusal, Refusal::MissingKey | Refusal::BadKey);
+        Self { refusal, effect: if has_no_key { Effect::NotApplied } else { Effect::Unknown } }
+    }
 }
 
 impl Refusal {
-    /// Its HTTP status and its gRPC code.
-    fn codes(self) -> (StatusCode, u16) {
+    /// Its HTTP status, its gRPC code and its name in metrics.
+    fn codes(self) -> (StatusCode, u16, &'static str) {
         const INVALID_ARGUMENT: u16 = 3;
         const ALREADY_EXISTS: u16 = 6;
         const FAILED_PRECONDITION: u16 = 9;
         const ABORTED: u16 = 10;
+        const INTERNAL: u16 = 13;
         const UNAVAILABLE: u16 = 14;
         match self {
             Self::MissingKey | Self::BadKey | Self::MissingScope | Self::BrokenBody => {
-                (StatusCode::BAD_REQUEST, INVALID_ARGUMENT)
+                (StatusCode::BAD_REQUEST, INVALID_ARGUMENT, "invalid")
             }
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, INVALID_ARGUMENT),
-            Self::Mismatch => (StatusCode::UNPROCESSABLE_ENTITY, INVALID_ARGUMENT),
-            Self::Running => (StatusCode::CONFLICT, ABORTED),
-            Self::Unknown => (StatusCode::CONFLICT, FAILED_PRECONDITION),
-            Self::Gone => (StatusCode::GONE, ALREADY_EXISTS),
-            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, UNAVAILABLE),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, INVALID_ARGUMENT, "invalid"),
+            Self::Mismatch => (StatusCode::UNPROCESSABLE_ENTITY, INVALID_ARGUMENT, "mismatch"),
+            Self::Running => (StatusCode::CONFLICT, ABORTED, "running"),
+            Self::Interrupted => (StatusCode::CONFLICT, ABORTED, "unknown"),
+            Self::Unknown => (StatusCode::CONFLICT, FAILED_PRECONDITION, "unknown"),
+            Self::Gone => (StatusCode::GONE, ALREADY_EXISTS, "gone"),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, UNAVAILABLE, "unavailable"),
+            Self::Misconfigured => (StatusCode::INTERNAL_SERVER_ERROR, INTERNAL, "misconfigured"),
         }
     }
 
-    pub(super) fn response(self, is_grpc: bool) -> Response<Body> {
-        let (status, code) = self.codes();
-        let will_pass = matches!(self, Self::Running | Self::Unavailable);
-        let response = if is_grpc {
-            Response::builder()
-                .header(CONTENT_TYPE, "application/grpc")
-                .header("grpc-status", code)
-                .header("grpc-message", self.to_string())
-                .header("grpc-retry-pushback-ms", if will_pass { 1000 } else { -1 })
-                .body(Body::empty())
-        } else {
-            let effect = match self {
-                Self::Running | Self::Unknown | Self::Unavailable => Effect::Unknown,
-                Self::Gone => Effect::Applied,
-                _ => Effect::NotApplied,
-            };
-            let problem = serde_json::json!({
-                "type": "about:blank",
-                "title": status.canonical_reason(),
-                "status": status.as_u16(),
-                "detail": self.to_string(),
-                "effect": effect.as_str(),
-            });
-            let advice =
-                if will_pass { (RETRY_AFTER.as_str(), "1") } else { ("x-should-retry", "false") };
-            Response::builder()
-                .status(status)
-                .header(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"))
-                .header(advice.0, advice.1)
-                .body(problem.to_string().into())
-        };
-        // Every part is one of our own constants.
-        response.unwrap_or_default()
+    pub(super) fn label(self) -> &'static str {
+        self.codes().2
     }
 }
 
-/// Both the IETF draft's keys and Stripe's.
-pub(super) fn check_key(key: &str) -> Result<(), Refusal> {
-    let is_valid =
-        (1..=255).contains(&key.len()) && key.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-    if is_valid { Ok(()) } else { Err(Refusal::BadKey) }
+impl Refused {
+    pub(super) fn response(self, is_grpc: bool) -> Response<Body> {
+        let Self { refusal, effect } = self;
+        let (status, code, _) = refusal.codes();
+        let will_pass =
+            matches!(refusal, Refusal::Running | Refusal::Interrupted | Refusal::Unavailable);
+        if is_grpc {
+            let response = Response::builder()
+                .header(CONTENT_TYPE, "application/grpc")
+                .header("grpc-status", code)
+                .header("grpc-message", refusal.to_string())
+                .header("grpc-retry-pushback-ms", if will_pass { 1000 } else { -1 })
+                .body(Body::empty());
+            // Every part is one of our own constants, so building it cannot fail.
+            let mut response = response.unwrap_or_default();
+            seawall::http::state_effect(response.headers_mut(), effect);
+            return response;
+        }
+        let mut response = seawall::http::problem(status, &refusal.to_string(), effect);
+        if will_pass {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        } else {
+            response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        }
+        response
+    }
 }

@@ -4,13 +4,14 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use seawall::{BoxError, Custom, DeadlineLayer, Effect, Error};
+use seawall::BoxError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tower::{Layer, Service, ServiceExt};
+use tower::{Layer, Service};
 
-use super::worker::Failure;
-use super::{Draft, Letter, Outbox, OutboxError};
+use super::handler::handle;
+use super::{Failure, LetterState, NewLetter, Outbox, OutboxError, Taken};
+use crate::text::{digest, storable};
 
 /// Work of your own, which is stored as JSON. Keep credentials out of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,12 +24,15 @@ pub struct Message<T> {
     pub body: T,
     /// Handling it twice does no harm.
     pub is_idempotent: bool,
+    /// Where its handler will send it. It is empty unless it is [given](Self::destination).
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub destination: String,
 }
 
 impl<T> Message<T> {
     /// A message that is not known to be safe to repeat.
     pub fn new(key: impl Into<String>, body: T) -> Self {
-        Self { key: key.into(), body, is_idempotent: false }
+        Self { key: key.into(), body, is_idempotent: false, destination: String::new() }
     }
 
     /// Declares that handling it twice does no harm.
@@ -36,7 +40,38 @@ impl<T> Message<T> {
     pub fn idempotent(self) -> Self {
         Self { is_idempotent: true, ..self }
     }
+
+    /// Names the endpoint or the tenant that it is for. Each destination has its own share of a
+    /// worker, so one that hangs does not hold up the others.
+    #[must_use]
+    pub fn destination(self, name: impl Into<String>) -> Self {
+        Self { destination: name.into(), ..self }
+    }
 }
+
+/// A value that a message handler returns only when it has succeeded.
+///
+/// An HTTP response is not one, since it may be a 503, and the message would then be deleted as
+/// delivered. Implement this for a type of your own whose every value means success.
+///
+/// ```compile_fail,E0277
+/// # async fn work(outbox: seawall_durable::Outbox) {
+/// let handler = tower::service_fn(|_: seawall_durable::Message<u32>| async {
+///     http::Response::builder().status(503).body(())
+/// });
+/// outbox.deliver_messages(handler, std::future::pending()).await;
+/// # }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "a message handler's `Ok({Self})` might describe a failure",
+    note = "check the value, and return `Ok(())` only if the message was handled"
+)]
+pub trait Success: Send + 'static {}
+
+impl Success for () {}
+
+/// [`Ledger::once`](crate::Ledger::once) has a result only if its own handler returned one.
+impl<T: Success> Success for crate::ledger::Once<T> {}
 
 /// What became of a message. Either way it may be acknowledged.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,9 +87,23 @@ impl Outbox {
     /// The same message is not stored twice while the first is still there.
     ///
     /// # Errors
-    /// If it was not stored, and so must not be acknowledged.
+    /// If it is not known to be stored, and so must not be acknowledged.
     pub async fn enqueue<T: Serialize>(&self, message: &Message<T>) -> Result<String, OutboxError> {
-        Ok(self.store(self.draft_of(message)?).await?.id)
+        Ok(self.put_one(self.letter_of_message(message)?).await?.0)
+    }
+
+    /// Stores up to 10,000 messages in one commit, and returns their letters' ids.
+    ///
+    /// # Errors
+    /// As for [`enqueue`](Self::enqueue). They are all stored, or none is.
+    pub async fn enqueue_all<T: Serialize>(
+        &self,
+        messages: &[Message<T>],
+    ) -> Result<Vec<String>, OutboxError> {
+        let letters = messages.iter().map(|message| self.letter_of_message(message));
+        let letters: Vec<_> = letters.collect::<Result<_, _>>()?;
+        let ids = letters.iter().map(|letter| letter.id.clone()).collect();
+        self.put(letters).await.map(|_| ids)
     }
 
     /// A layer for a consumer, which stores each message that its handler fails on.
@@ -62,45 +111,45 @@ impl Outbox {
         OutboxLayer(self.clone())
     }
 
-    /// Gives stored messages to `handler` until `shutdown`, and then finishes those that it holds.
+    /// Gives stored messages to `handler` until `shutdown`, and then finishes those that it has
+    /// started. See [`Failure`] for how a handler says what went wrong.
     pub async fn deliver_messages<S, T>(&self, handler: S, shutdown: impl Future<Output = ()>)
     where
-        S: Service<Message<T>, Response: Send, Error: Into<BoxError>, Future: Send>
+        S: Service<Message<T>, Response: Success, Error: Into<BoxError>, Future: Send>
             + Clone
             + Send
             + 'static,
         T: DeserializeOwned + Send + 'static,
     {
-        let handler = self.judged().layer(handler);
-        let deliver = move |letter: Letter| {
-            let message = serde_json::from_slice(&letter.payload)
-                .map_err(|_| Failure::unsendable("it is not a message of this worker's type"));
-            let handling = message.map(|message| handler.clone().oneshot(message));
-            async move { handling?.await.map(drop).map_err(Failure::from) }
+        let timeout = self.settings.timeout;
+        let deliver = move |letter: &Taken| {
+            // In a rolling deploy a newer process may have stored it, and a newer worker will come.
+            let message = serde_json::from_slice(&letter.payload).map_err(|error| {
+                Failure::not_tried(format!("this worker cannot read the message: {error}"))
+            });
+            let handling = message.map(|message| handle(handler.clone(), message, timeout));
+            async move { handling?.await.map(drop) }
         };
         self.work(deliver, shutdown).await;
     }
 
-    /// Bounds a handler's time. Its error is trusted on its effect only if it comes straight from
-    /// a Seawall layer, since a handler may have done other work before a call of its own failed.
-    fn judged<T, R>(&self) -> DeadlineLayer<Custom<Message<T>, R>> {
-        DeadlineLayer::new(Custom::new(), self.settings.timeout)
-    }
-
-    fn draft_of<T: Serialize>(&self, message: &Message<T>) -> Result<Draft, OutboxError> {
+    pub(crate) fn letter_of_message<T: Serialize>(
+        &self,
+        message: &Message<T>,
+    ) -> Result<NewLetter, OutboxError> {
         let payload =
             serde_json::to_vec(message).map_err(|error| OutboxError::Unstorable(error.into()))?;
         if payload.len() > self.settings.max_payload {
             return Err(OutboxError::TooLarge);
         }
-        let (key, is_repeatable) = (message.key.clone(), message.is_idempotent);
-        Ok(Draft {
-            key,
+        Ok(NewLetter {
+            id: digest(&[self.queue().as_bytes(), message.key.as_bytes(), &payload]),
+            key: storable(&message.key),
+            destination: storable(&message.destination),
+            state: LetterState::Pending,
+            is_repeatable: message.is_idempotent,
             payload,
-            is_repeatable,
-            effect: Effect::NotApplied,
-            cause: String::new(),
-            wait: Duration::ZERO,
+            ..NewLetter::default()
         })
     }
 }
@@ -127,7 +176,7 @@ impl<S> Layer<S> for OutboxLayer {
 
 impl<S, T> Service<Message<T>> for Deferring<S>
 where
-    S: Service<Message<T>, Response: Send, Error: Into<BoxError>, Future: Send>
+    S: Service<Message<T>, Response: Success, Error: Into<BoxError>, Future: Send>
         + Clone
         + Send
         + 'static,
@@ -143,17 +192,23 @@ where
     }
 
     fn call(&mut self, message: Message<T>) -> Self::Future {
-        let (outbox, draft) = (self.outbox.clone(), self.outbox.draft_of(&message));
-        let handling = outbox.judged().layer(self.inner.clone()).call(message);
+        let (outbox, letter) = (self.outbox.clone(), self.outbox.letter_of_message(&message));
+        let handling = handle(self.inner.clone(), message, outbox.settings.timeout);
         Box::pin(async move {
-            let failure: Error = match handling.await {
+            let failure = match handling.await {
                 Ok(response) => return Ok(Handled::Done(response)),
                 Err(failure) => failure,
             };
-            let wait = outbox.settings.backoff.base;
-            let draft =
-                Draft { effect: failure.effect(), cause: failure.to_string(), wait, ..draft? };
-            Ok(Handled::Deferred(outbox.store(draft).await?.id))
+            let letter = letter?;
+            let setback =
+                failure.setback(letter.is_repeatable, 0, Duration::ZERO, &outbox.settings);
+            let letter = NewLetter {
+                state: setback.state,
+                cause: setback.cause,
+                wait: setback.wait,
+                ..letter
+            };
+            Ok(Handled::Deferred(outbox.put_one(letter).await?.0))
         })
     }
 }

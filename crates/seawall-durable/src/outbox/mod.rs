@@ -1,70 +1,36 @@
-//! Stores work that failed, and delivers it later.
+//! Stores work, and delivers it later.
 
+mod capacity;
+mod failure;
+mod handler;
+mod intake;
 mod messages;
 mod requests;
+mod schedule;
+mod settings;
 mod store;
+mod stored_request;
+mod wake;
 mod worker;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::HeaderName;
-use seawall::settings::Backoff;
-use seawall::{BoxError, Effect, SettingsError};
+use seawall::{BoxError, SettingsError};
 
-pub use self::messages::{Deferring, Handled, Message, OutboxLayer};
-pub use self::requests::decode_request;
-pub use self::store::{Lease, Letter, LetterState, OutboxStore};
-use crate::store::{bounded, digest};
-use crate::{Millis, StoreError};
-
-/// The most of a cause that is stored.
-const MAX_CAUSE: usize = 1000;
-
-/// The times and limits of an outbox.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct OutboxSettings {
-    /// The most letters held, dead ones included. The default is 100,000.
-    pub capacity: u32,
-    /// The longest body or message. The default is 1 MiB.
-    pub max_payload: usize,
-    /// The deliveries after which a letter is dead. The default is 30.
-    pub deliveries: u32,
-    /// The waits between them. By default they double from 1 s to 15 minutes, with jitter.
-    pub backoff: Backoff,
-    /// The time for one delivery. The default is 60 s. A letter whose worker has died is taken up
-    /// again after twice this.
-    pub timeout: Duration,
-    /// The most deliveries that one worker makes at once. The default is 16.
-    pub concurrency: u32,
-    /// How often an idle worker looks for letters. The default is 500 ms.
-    pub poll: Duration,
-    /// Request headers to store, beyond those that describe the body. Any other is left out, as it
-    /// may be a credential.
-    pub headers: Vec<HeaderName>,
-    /// The query parameters that may be stored. A request with any other is not deferred.
-    pub query: Vec<String>,
-}
-
-impl Default for OutboxSettings {
-    fn default() -> Self {
-        let mut backoff = Backoff::default();
-        (backoff.base, backoff.max) = (Duration::from_secs(1), Duration::from_secs(15 * 60));
-        Self {
-            capacity: 100_000,
-            max_payload: 1 << 20,
-            deliveries: 30,
-            backoff,
-            timeout: Duration::from_secs(60),
-            concurrency: 16,
-            poll: Duration::from_millis(500),
-            headers: Vec::new(),
-            query: Vec::new(),
-        }
-    }
-}
+use self::capacity::{Capacity, Estimate};
+pub use self::failure::Failure;
+use self::intake::Intake;
+pub use self::messages::{Deferring, Handled, Message, OutboxLayer, Success};
+pub use self::settings::OutboxSettings;
+pub use self::store::{
+    Attempt, Letter, LetterState, NewLetter, Order, OutboxStore, Setback, Taken,
+};
+pub use self::stored_request::{Destination, decode_request};
+use self::wake::Wake;
+use crate::text::storable;
+use crate::{Count, Page, StoreError};
 
 /// Why work was not stored. Its caller gets the failure, so nothing is lost unawares.
 #[derive(Debug, thiserror::Error)]
@@ -76,6 +42,12 @@ pub enum OutboxError {
     /// The work is too long.
     #[error("the work is longer than the outbox's `max_payload`")]
     TooLarge,
+    /// The request has a header that would be missing from its delivery.
+    #[error(
+        "the header `{0}` would be lost; list it in the outbox's `headers` to store it, or in \
+         `worker_headers` if the worker's client adds it"
+    )]
+    LostHeader(HeaderName),
     /// The work cannot be written down safely.
     #[error("the work cannot be stored: {0}")]
     Unstorable(BoxError),
@@ -84,29 +56,32 @@ pub enum OutboxError {
     Store(#[from] StoreError),
 }
 
-/// A named queue of work to deliver later. Clones share it.
+/// A named queue of work to deliver later. Clones share it, and callers who share it share commits.
 #[derive(Clone)]
 pub struct Outbox {
-    store: Arc<dyn OutboxStore>,
-    queue: Arc<str>,
+    shared: Arc<Shared>,
     settings: Arc<OutboxSettings>,
 }
 
-/// Work on its way into the store.
-struct Draft {
-    key: String,
-    payload: Vec<u8>,
-    is_repeatable: bool,
-    /// Of all that has been tried so far.
-    effect: Effect,
-    cause: String,
-    wait: Duration,
+struct Shared {
+    store: Box<dyn OutboxStore>,
+    queue: String,
+    intake: Intake,
+    size: Estimate,
+    wake: Arc<Wake>,
 }
 
 impl Outbox {
-    /// The queue called `queue` in `store`. Give each kind of work and each destination its own.
+    /// The queue called `queue` in `store`. Give each kind of work its own.
     pub fn new(store: impl OutboxStore, queue: &str) -> Self {
-        Self { store: Arc::new(store), queue: queue.into(), settings: Arc::default() }
+        let shared = Shared {
+            store: Box::new(store),
+            queue: storable(queue),
+            intake: Intake::default(),
+            size: Estimate::default(),
+            wake: Wake::of(queue),
+        };
+        Self { shared: Arc::new(shared), settings: Arc::default() }
     }
 
     /// Changes its settings.
@@ -117,57 +92,47 @@ impl Outbox {
         mut self,
         change: impl FnOnce(&mut OutboxSettings),
     ) -> Result<Self, SettingsError> {
-        let settings = Arc::make_mut(&mut self.settings);
-        change(settings);
-        settings.backoff.validate()?;
-        let zeros = [
-            ("capacity", settings.capacity == 0),
-            ("deliveries", settings.deliveries == 0),
-            ("timeout", settings.timeout.is_zero()),
-            ("concurrency", settings.concurrency == 0),
-            ("poll", settings.poll.is_zero()),
-        ];
-        match zeros.into_iter().find(|(_, is_zero)| *is_zero) {
-            Some((field, _)) => Err(SettingsError::new(field, "must be above zero")),
-            None => Ok(self),
-        }
+        change(Arc::make_mut(&mut self.settings));
+        self.settings.validate().map(|()| self)
     }
 
-    /// Returns once the work is durable.
-    async fn store(&self, draft: Draft) -> Result<Letter, OutboxError> {
-        let Draft { key, payload, is_repeatable, effect, cause, wait } = draft;
-        let now = Millis::now();
-        let letter = Letter {
-            id: digest(&[self.queue.as_bytes(), key.as_bytes(), &payload]),
-            queue: self.queue.to_string(),
-            key: storable(&key),
-            state: if is_repeatable || effect == Effect::NotApplied {
-                LetterState::Pending
-            } else {
-                LetterState::Review
-            },
-            is_repeatable,
-            deliveries: 0,
-            cause: storable(&cause),
-            created_at: now,
-            payload,
-        };
-        let state =
-            bounded(self.store.put(&letter, now.after(wait), self.settings.capacity)).await?;
-        Ok(Letter { state: state.ok_or(OutboxError::Full)?, ..letter })
+    /// The name of its queue.
+    #[must_use]
+    pub fn queue(&self) -> &str {
+        &self.shared.queue
     }
-}
 
-/// PostgreSQL's text cannot hold a zero byte.
-fn storable(text: &str) -> String {
-    text.chars()
-        .take(MAX_CAUSE)
-        .map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c })
-        .collect()
+    /// How many of its letters are in each state.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn count(&self) -> Result<Vec<Count<LetterState>>, StoreError> {
+        let mut page = Page::default();
+        page.filter.queue = Some(self.queue());
+        self.store().count_letters(page).await
+    }
+
+    pub(crate) fn store(&self) -> &dyn OutboxStore {
+        &*self.shared.store
+    }
+
+    pub(crate) fn settings(&self) -> &OutboxSettings {
+        &self.settings
+    }
+
+    pub(crate) fn capacity(&self) -> Capacity<'_> {
+        Capacity { size: &self.shared.size, limit: self.settings.capacity }
+    }
+
+    /// Tells this process's workers that a letter is in a transaction that is about to commit.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) fn expect_commit(&self) {
+        self.shared.wake.uncommitted();
+    }
 }
 
 impl fmt::Debug for Outbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outbox").field("queue", &self.queue).finish_non_exhaustive()
+        f.debug_struct("Outbox").field("queue", &self.queue()).finish_non_exhaustive()
     }
 }

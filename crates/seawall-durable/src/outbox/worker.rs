@@ -1,102 +1,141 @@
-//! Takes letters that are due, and records how each delivery went.
+//! Takes letters that are due, delivers them, and records how each delivery went.
+//!
+//! The three go on side by side: at most one order and one report are with the store at a time,
+//! while the deliveries run in tasks of their own.
 
+use std::mem;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use seawall::{Effect, Error};
+use futures_util::future::{Fuse, FusedFuture, OptionFuture};
+use seawall::Effect;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Lease, Letter, LetterState, Outbox, storable};
-use crate::Millis;
-use crate::store::{bounded, insist};
+use super::schedule::{Held, Schedule};
+use super::{Attempt, Failure, LetterState, Order, Outbox, Setback, Taken};
+use crate::store::{until_answered, with_timeout};
 
-/// A delivery that did not succeed.
-pub(super) struct Failure {
-    pub(super) effect: Effect,
-    /// Another delivery would get the same answer.
-    pub(super) is_final: bool,
-    pub(super) retry_after: Option<Duration>,
-    pub(super) cause: String,
-}
+/// No letters are ordered while this many outcomes wait for the store.
+const MAX_UNREPORTED: usize = 2000;
 
-impl Failure {
-    pub(super) fn unsendable(cause: impl ToString) -> Self {
-        Self {
-            effect: Effect::NotApplied,
-            is_final: true,
-            retry_after: None,
-            cause: cause.to_string(),
-        }
-    }
-}
+/// How long a worker that is stopping waits for a store that is down, once its deliveries have ended.
+const LAST_REPORT: Duration = Duration::from_secs(60);
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self {
-            effect: error.effect(),
-            is_final: false,
-            retry_after: error.retry_after(),
-            cause: error.to_string(),
-        }
-    }
+struct Finished {
+    attempt: Attempt,
+    destination: String,
+    took: Duration,
 }
 
 impl Outbox {
-    /// Delivers letters until `shutdown`, and then finishes those that it holds.
+    /// Delivers letters until `shutdown`, and then finishes those that it has started.
     pub(super) async fn work<F>(
         &self,
-        mut deliver: impl FnMut(Letter) -> F,
+        mut deliver: impl FnMut(&Taken) -> F,
         shutdown: impl Future<Output = ()>,
     ) where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let (mut shutdown, mut deliveries) = (pin!(shutdown), JoinSet::new());
+        let mut schedule = Schedule::new(self.settings.clone());
+        let (mut deliveries, mut unreported) = (JoinSet::new(), Vec::new());
+        let mut shutdown = pin!(shutdown.fuse());
+        let (mut taking, mut reporting) = (pin!(Fuse::terminated()), pin!(Fuse::terminated()));
+        let mut last_report = pin!(Fuse::terminated());
+        let mut wake = self.shared.wake.subscribe();
+        let mut uncommitted = *wake.borrow();
         loop {
-            while deliveries.try_join_next().is_some() {}
-            let (now, room) = (Millis::now(), self.settings.concurrency - deliveries.len() as u32);
-            let lease = Lease {
-                owner: rand::random(),
-                until: now.after(self.settings.timeout.saturating_mul(2)),
-            };
-            let taken = if room == 0 {
-                Ok(Vec::new())
-            } else {
-                bounded(self.store.take(&self.queue, lease, room, now)).await
-            };
-            let taken = taken.inspect_err(
-                |error| tracing::warn!(target: "seawall", %error, "the outbox cannot be read"),
-            );
-            for letter in taken.unwrap_or_default() {
-                let head = Letter { payload: Vec::new(), ..letter.clone() };
-                // Only deliveries that never reported can have gone past the limit.
-                let delivery =
-                    (letter.deliveries <= self.settings.deliveries).then(|| deliver(letter));
-                deliveries.spawn(self.clone().see_through(head, lease, delivery));
+            let (now, is_stopping) = (Instant::now(), shutdown.is_terminated());
+            schedule.give_up((!is_stopping).then_some(now), |held| unreported.push(unsent(held)));
+            schedule.start(|held| {
+                // Only deliveries that were never reported can have gone past the limit.
+                let is_allowed = held.letter.deliveries <= self.settings.deliveries;
+                let delivery = is_allowed.then(|| deliver(&held.letter));
+                deliveries.spawn(self.clone().see_through(held, delivery));
+            });
+            if taking.is_terminated()
+                && !is_stopping
+                && unreported.len() < MAX_UNREPORTED
+                && let Some(order) = schedule.order(now)
+            {
+                taking.set(self.take(order, now).fuse());
             }
+            if reporting.is_terminated() && !unreported.is_empty() {
+                reporting.set(self.report(mem::take(&mut unreported)).fuse());
+            }
+            if is_stopping && deliveries.is_empty() {
+                if taking.is_terminated() && reporting.is_terminated() {
+                    return;
+                } else if last_report.is_terminated() {
+                    last_report.set(sleep(LAST_REPORT).fuse());
+                }
+            }
+
             tokio::select! {
                 biased;
-                () = &mut shutdown => break,
-                Some(_) = deliveries.join_next() => {}
-                () = tokio::time::sleep(self.settings.poll) => {}
+                () = &mut shutdown => {}
+                (order, began, taken) = &mut taking => match taken {
+                    Some(letters) => schedule.receive(order, letters, began, Instant::now()),
+                    None => schedule.rest(Instant::now()),
+                },
+                () = &mut reporting => {}
+                Some(first) = deliveries.join_next() => {
+                    let others = std::iter::from_fn(|| deliveries.try_join_next());
+                    // A task catches its own panic, and is cancelled only with the runtime.
+                    for finished in [first].into_iter().chain(others).flatten() {
+                        schedule.finish(&finished.destination, finished.took);
+                        unreported.push(finished.attempt);
+                    }
+                }
+                // An order that is under way may have missed the letter, so the signal is kept for later.
+                Ok(()) = wake.changed(), if taking.is_terminated() => {
+                    let latest = *wake.borrow_and_update();
+                    schedule.wake(mem::replace(&mut uncommitted, latest) == latest);
+                }
+                Some(()) = OptionFuture::from(schedule.next_time(now).map(sleep_until)) => {}
+                () = &mut last_report => {
+                    tracing::error!(target: "seawall", queue = self.queue(), "a worker has stopped with deliveries that could not be recorded");
+                    return;
+                }
             }
         }
-        while deliveries.join_next().await.is_some() {}
+    }
+
+    /// The letters are `None` if the store has failed.
+    async fn take(&self, order: Order, began: Instant) -> (Order, Instant, Option<Vec<Taken>>) {
+        let (store, queue) = (self.store(), self.queue());
+        let taken = with_timeout(store.take(queue, &order)).await;
+        match &taken {
+            Ok(letters) => {
+                letters.iter().for_each(|letter| self.announce(&letter.id, letter.state))
+            }
+            Err(error) => {
+                tracing::warn!(target: "seawall", queue, %error, "the outbox cannot be read");
+                // Letters that it took all the same would look abandoned, though none was sent.
+                if error.may_have_happened() {
+                    let _ = until_answered(|| store.release(queue, order.owner)).await;
+                }
+            }
+        }
+        (order, began, taken.ok())
+    }
+
+    async fn report(&self, attempts: Vec<Attempt>) {
+        if let Err(error) = until_answered(|| self.store().report(&attempts)).await {
+            tracing::error!(target: "seawall", queue = self.queue(), %error, "deliveries could not be recorded");
+        }
     }
 
     async fn see_through(
         self,
-        letter: Letter,
-        lease: Lease,
+        Held { mut letter, owner, .. }: Held,
         delivery: Option<impl Future<Output = Result<(), Failure>>>,
-    ) {
-        let lost = |cause: &str| Failure {
-            effect: Effect::Unknown,
-            is_final: false,
-            retry_after: None,
-            cause: cause.to_owned(),
-        };
+    ) -> Finished {
+        drop(mem::take(&mut letter.payload));
+        let (began, lost) =
+            (Instant::now(), |cause: &str| Failure::new(Effect::Unknown, cause.into()));
         let result = match delivery {
             Some(delivery) => AssertUnwindSafe(delivery)
                 .catch_unwind()
@@ -104,37 +143,27 @@ impl Outbox {
                 .unwrap_or_else(|_| Err(lost("the delivery panicked"))),
             None => Err(lost("its workers stopped without reporting")),
         };
-        let id = &letter.id;
-        let recorded = match result {
-            Ok(()) => insist(|| self.store.complete(id, lease.owner)).await,
-            Err(failure) => {
-                let (state, cause) =
-                    (self.state_after(&letter, &failure), storable(&failure.cause));
-                if state != LetterState::Pending {
-                    tracing::warn!(target: "seawall", id, state = state.as_str(), "a letter was parked");
-                }
-                let backoff = self.settings.backoff;
-                let hint = failure.retry_after.unwrap_or_default().min(backoff.max);
-                let due = Millis::now().after(
-                    backoff.delay(letter.deliveries, Duration::ZERO, rand::random()).max(hint),
-                );
-                insist(|| self.store.fail(id, lease.owner, state, &cause, due)).await
-            }
-        };
-        if let Err(error) = recorded {
-            tracing::error!(target: "seawall", id, %error, "a delivery could not be recorded");
-        }
+        let Taken { id, destination, is_repeatable, deliveries, age, .. } = letter;
+        let setback = result
+            .err()
+            .map(|failure| failure.setback(is_repeatable, deliveries, age, &self.settings));
+        let state = setback.as_ref().map(|setback| setback.state);
+        state.inspect(|&state| self.announce(&id, state));
+        #[cfg(feature = "metrics")]
+        crate::metrics::count_delivery(self.queue(), state);
+        Finished { attempt: Attempt { id, owner, setback }, destination, took: began.elapsed() }
     }
 
-    fn state_after(&self, letter: &Letter, failure: &Failure) -> LetterState {
-        if failure.is_final {
-            LetterState::Dead
-        } else if !letter.is_repeatable && failure.effect != Effect::NotApplied {
-            LetterState::Review
-        } else if letter.deliveries >= self.settings.deliveries {
-            LetterState::Dead
-        } else {
-            LetterState::Pending
+    /// Logs a letter that now needs an operator.
+    fn announce(&self, id: &str, state: LetterState) {
+        if matches!(state, LetterState::Dead | LetterState::Review) {
+            let (queue, state) = (self.queue(), state.as_str());
+            tracing::warn!(target: "seawall", queue, id, state, "a letter needs an operator; see `seawall outbox show`");
         }
     }
+}
+
+/// Hands back a letter that was taken and never started, as it was.
+fn unsent(Held { letter, owner, .. }: Held) -> Attempt {
+    Attempt { id: letter.id, owner, setback: Some(Setback::default()) }
 }

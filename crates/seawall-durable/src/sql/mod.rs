@@ -2,159 +2,85 @@
 
 mod ledger;
 mod outbox;
+mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod schema;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod statement;
+mod transaction;
 
 use std::fmt;
-use std::time::Duration;
 
+pub use self::pool::Database;
+use self::pool::Pool;
 pub use self::schema::FORMAT_VERSION;
+pub use self::statement::Dialect;
 use crate::StoreError;
 
-/// How long a statement waits for a connection, or for SQLite's lock.
-const WAIT: Duration = Duration::from_secs(5);
-
 /// A ledger and any number of outboxes in one database. Clones share its connections.
+///
+/// Every time that it compares is read from the database's clock, so the clocks of the programs
+/// that use it need not agree.
 #[derive(Clone)]
 pub struct SqlStore(Pool);
-
-#[derive(Clone)]
-enum Pool {
-    #[cfg(feature = "sqlite")]
-    Sqlite(sqlx::SqlitePool),
-    #[cfg(feature = "postgres")]
-    Postgres(sqlx::PgPool),
-}
-
-/// Compiles `$body` for each database, with `$dialect` and `$pool` bound.
-macro_rules! on_pool {
-    ($store:expr, |$pool:ident, $dialect:pat_param| $body:expr) => {
-        match &$store.0 {
-            #[cfg(feature = "sqlite")]
-            $crate::sql::Pool::Sqlite($pool) => {
-                let $dialect = &$crate::sql::Dialect::SQLITE;
-                $body
-            }
-            #[cfg(feature = "postgres")]
-            $crate::sql::Pool::Postgres($pool) => {
-                let $dialect = &$crate::sql::Dialect::POSTGRES;
-                $body
-            }
-        }
-    };
-}
-use on_pool;
-
-/// Runs a statement, and gives the number of rows that it changed.
-macro_rules! execute {
-    ($store:expr, $sql:expr $(, $value:expr)* $(,)?) => {
-        $crate::sql::on_pool!($store, |pool, _| sqlx::query($sql)$(.bind($value))*.execute(pool).await?.rows_affected())
-    };
-}
-use execute;
-
-/// Runs a query, and converts each row.
-macro_rules! fetch {
-    ($store:expr, $row:ty, $sql:expr $(, $value:expr)* $(,)?) => {{
-        let rows: Vec<$row> = $crate::sql::on_pool!($store, |pool, _| sqlx::query_as($sql)$(.bind($value))*.fetch_all(pool).await?);
-        rows.into_iter().map(TryInto::try_into).collect::<Result<Vec<_>, StoreError>>()
-    }};
-}
-use fetch;
-
-/// The little that differs.
-struct Dialect {
-    bytes: &'static str,
-    /// Begins a transaction that no other process's migration can overlap.
-    begin_migration: &'static str,
-    count_schema_tables: &'static str,
-    skip_locked: &'static str,
-}
-
-impl Dialect {
-    #[cfg(feature = "sqlite")]
-    const SQLITE: Self = Self {
-        bytes: "BLOB",
-        begin_migration: "BEGIN IMMEDIATE",
-        count_schema_tables: "SELECT count(*) FROM sqlite_schema WHERE name = 'seawall_schema'",
-        skip_locked: "",
-    };
-
-    #[cfg(feature = "postgres")]
-    const POSTGRES: Self = Self {
-        bytes: "BYTEA",
-        // The lock's number is "seawall" in ASCII.
-        begin_migration: "BEGIN; SELECT pg_advisory_xact_lock(32481143365069932)",
-        count_schema_tables: "SELECT count(to_regclass('seawall_schema'))",
-        skip_locked: "FOR UPDATE SKIP LOCKED",
-    };
-}
 
 impl SqlStore {
     /// Opens `sqlite://FILE` or `postgres://..`, and brings its tables up to date. A missing SQLite
     /// file is created.
     ///
     /// # Errors
-    /// If it cannot be reached, or has been written by a later version.
+    /// If it cannot be reached, has been written by a later version, or needs a migration that
+    /// this role may not run.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        Self::connect(url, true).await
+        let store = Self(Pool::connect(url, true).await?);
+        store.migrate().await?;
+        store.0.tune().await?;
+        Ok(store)
     }
 
-    /// The same, but a missing file is an error, as suits a tool that only inspects.
+    /// Opens a store without creating or migrating anything, as suits a tool that inspects it.
+    ///
+    /// # Errors
+    /// If it cannot be reached, or does not have the format of this version.
+    pub async fn open_existing(url: &str) -> Result<Self, StoreError> {
+        let store = Self(Pool::connect(url, false).await?);
+        let checked = store.check_format().await;
+        if checked.is_err() {
+            store.close().await;
+        }
+        checked.map(|()| store)
+    }
+
+    /// Keeps the store in the database of a pool of your own, and brings its tables up to date.
+    /// The pool's settings are left as they are.
     ///
     /// # Errors
     /// As for [`open`](Self::open).
-    pub async fn open_existing(url: &str) -> Result<Self, StoreError> {
-        Self::connect(url, false).await
-    }
-
-    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
-    async fn connect(url: &str, may_create: bool) -> Result<Self, StoreError> {
-        let store = match url.split_once(':').unzip().0 {
-            #[cfg(feature = "sqlite")]
-            Some("sqlite") => {
-                let options = url
-                    .parse::<sqlx::sqlite::SqliteConnectOptions>()?
-                    .create_if_missing(may_create)
-                    .busy_timeout(WAIT);
-                // SQLite has one writer, and a queue for it is quicker than its own sleeping.
-                let pool = sqlx::sqlite::SqlitePoolOptions::new()
-                    .max_connections(1)
-                    .idle_timeout(None)
-                    .max_lifetime(None);
-                Self(Pool::Sqlite(
-                    pool.test_before_acquire(false)
-                        .acquire_timeout(WAIT)
-                        .connect_with(options)
-                        .await?,
-                ))
-            }
-            #[cfg(feature = "postgres")]
-            Some("postgres" | "postgresql") => {
-                let options: sqlx::postgres::PgConnectOptions = url.parse()?;
-                // A pool would hide why it cannot connect behind its own timeout.
-                let first = async { Ok(sqlx::ConnectOptions::connect(&options).await?) };
-                sqlx::Connection::close(crate::store::bounded(first).await?).await?;
-                Self(Pool::Postgres(
-                    sqlx::postgres::PgPoolOptions::new()
-                        .acquire_timeout(WAIT)
-                        .connect_lazy_with(options),
-                ))
-            }
-            _ => return Err(StoreError::UnknownKind),
-        };
+    pub async fn from_pool<DB: Database>(pool: sqlx::Pool<DB>) -> Result<Self, StoreError> {
+        let store = Self(DB::adopt(pool).await?);
         store.migrate().await?;
         Ok(store)
     }
 
-    /// Closes its connections, and those of its clones.
+    /// Closes its connections, and those of its clones. That includes a pool of your own.
     pub async fn close(&self) {
-        on_pool!(self, |pool, _| pool.close().await);
+        self.0.close().await;
+    }
+
+    fn dialect(&self) -> Dialect {
+        self.0.dialect()
     }
 }
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::Failed(error.into())
+        match error {
+            sqlx::Error::PoolClosed => Self::Closed,
+            sqlx::Error::PoolTimedOut => Self::Unreachable(error.into()),
+            _ => Self::Failed(error.into()),
+        }
     }
 }
 

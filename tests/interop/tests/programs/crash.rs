@@ -11,16 +11,16 @@ use futures_util::{StreamExt, stream};
 use rand::{RngExt, SeedableRng, random_bool, random_range};
 use seawall_durable::ledger::{KeyState, LedgerStore};
 use seawall_durable::outbox::{Letter, OutboxStore};
-use seawall_durable::{Message, Millis, Outbox, Page, SqlStore};
+use seawall_durable::{Message, Outbox, Page, SqlStore};
 use seawall_interop::{Gateway, plain, size};
 use seawall_tests::loopback::serve;
 use seawall_tests::prelude::*;
 use tokio::process::Command;
 
-type Effects = Arc<Mutex<HashMap<String, u32>>>;
+pub type Effects = Arc<Mutex<HashMap<String, u32>>>;
 
 /// A server that counts each body that it is sent.
-async fn counting() -> (String, Effects) {
+pub async fn counting() -> (String, Effects) {
     let effects = Effects::default();
     let counts = effects.clone();
     let apply = move |key: String| async move {
@@ -50,31 +50,33 @@ async fn chaos(store: &str, is_done: &AtomicBool, mut kill: impl AsyncFnMut(usiz
 async fn ledger_survives(store: &str) {
     let (writes, (upstream, effects), client) =
         (size("SEAWALL_CRASH_WRITES", 400), counting().await, plain());
-    let start = async || Gateway::start(&upstream, &["--store", store]).await;
+    let start =
+        async || Gateway::start(&upstream, &["--store", store, "--scope-header", "x-user"]).await;
     let mut gateways = [start().await, start().await];
     let (urls, is_done) = (
         Mutex::new(gateways.each_ref().map(|gateway| gateway.url.clone())),
         AtomicBool::new(false),
     );
-    let send = async |key: &str, patience| {
+    let send = async |key: &str, patience, deadline: &str| {
         let url = urls.lock()[random_range(0..2)].clone();
         let request = client
             .post(url)
-            .bearer_auth("ann")
+            .header("x-user", "ann")
+            .header("grpc-timeout", deadline)
             .header("idempotency-key", key)
             .body(key.to_owned())
             .timeout(ms(patience));
         let response = request.send().await.ok()?;
         Some((response.status().as_u16(), response.text().await.ok()?))
     };
-    // Three at once, some of which leave before their reply, for as long as that may help.
+    // Three at once, some of which leave before their reply, for as long as that may help. Their
+    // short deadline keeps them from waiting long for a key whose process has been killed.
     let write = async |key: String| {
         for _ in 0..100 {
-            let answers =
-                join_all([(); 3].map(|()| {
-                    send(&key, if random_bool(0.3) { random_range(1..10) } else { 9000 })
-                }))
-                .await;
+            let answers = join_all([(); 3].map(|()| {
+                send(&key, if random_bool(0.3) { random_range(1..10) } else { 9000 }, "300m")
+            }))
+            .await;
             let statuses: Vec<_> = answers.iter().flatten().map(|(status, _)| *status).collect();
             if statuses.contains(&200) || statuses == [409; 3] {
                 return statuses.contains(&200).then_some(key);
@@ -99,17 +101,14 @@ async fn ledger_survives(store: &str) {
 
     let acknowledged: Vec<_> = acknowledged.into_iter().flatten().collect();
     for key in &acknowledged {
-        assert_eq!(send(key, 9000).await, Some((200, key.clone())));
+        assert_eq!(send(key, 9000, "9S").await, Some((200, key.clone())));
     }
     let everything = Page { limit: u32::MAX, ..Page::default() };
-    let records = SqlStore::open(store)
-        .await
-        .unwrap()
-        .records(everything, Millis::now().after(ms(3_600_000)))
-        .await
-        .unwrap();
+    let records = SqlStore::open(store).await.unwrap().records(everything).await.unwrap();
+    // A key that is still running belongs to a process that was killed, and is about to lapse.
+    let lapsed = |state| if state == KeyState::Running { KeyState::Unknown } else { state };
     let states: HashMap<_, _> =
-        records.into_iter().map(|record| (record.key, record.state)).collect();
+        records.into_iter().map(|record| (record.key, lapsed(record.state))).collect();
     let (effects, unknown) =
         (effects.lock(), states.values().filter(|&&state| state == KeyState::Unknown).count());
     println!(
@@ -189,7 +188,10 @@ async fn worker() {
     outbox
         .unwrap()
         .deliver_messages(
-            service_fn(move |message: Message<()>| client.post(&target).body(message.key).send()),
+            service_fn(move |message: Message<()>| {
+                let sending = client.post(&target).body(message.key).send();
+                async { sending.await?.error_for_status().map(drop) }
+            }),
             wait(600_000),
         )
         .await;

@@ -16,7 +16,15 @@ async fn each_example_prints_what_it_promises() {
             ],
         ),
         ("grpc", &["chair: 3 after 2 attempts", "piano: DeadlineExceeded"]),
-        ("payment", &["attempts: 2", "replayed: true", "times charged: 1"]),
+        (
+            "payment",
+            &[
+                "killed after the provider charged",
+                "next try: 201 Created ch_1, replayed: false",
+                "one more: 201 Created ch_1, replayed: true",
+                "times charged: 1, rows: 1, webhooks: 1",
+            ],
+        ),
         ("polling", &["Done after 5 polls"]),
         ("product_page", &["reviews: [unavailable]; related: Oak table", "related: [skipped]"]),
         ("reconnect", &["\"first\"", "\"second\"", "attempts: 4"]),

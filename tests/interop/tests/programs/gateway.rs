@@ -294,3 +294,11 @@ async fn promtool_accepts_the_metrics_and_the_rules() {
         Command::new("promtool").args(["check", "rules", rules]).status().await.unwrap().success()
     );
 }
+
+#[tokio::test]
+async fn a_store_needs_a_scope_header() {
+    let arguments = ["--upstream", "http://127.0.0.1:9", "--store", "sqlite::memory:"];
+    let refused = seawall_interop::example("gateway").args(arguments).output().await.unwrap();
+    let printed = String::from_utf8(refused.stderr).unwrap();
+    assert!(refused.status.code() == Some(2) && printed.contains("--scope-header"), "{printed}");
+}

@@ -2,10 +2,12 @@
 
 #![cfg(unix)]
 
+mod cluster;
 mod crash;
 mod examples;
 mod gateway;
 mod nginx;
+mod payments;
 mod python;
 mod soak;
 mod tls;
