@@ -69,6 +69,7 @@ pub use seawall_core::retry::Stop;
 pub use seawall_core::settings::{Settings, SettingsError};
 pub use seawall_core::{Effect, Health, Turnover, Verdict};
 
+pub use self::attempt::attempts_on_this_thread;
 pub use self::custom::Custom;
 pub use self::error::Error;
 pub use self::error_kind::{ErrorKind, TimeLimit};

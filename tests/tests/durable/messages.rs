@@ -138,6 +138,14 @@ async fn a_refusal_is_not_a_delivery_unless_the_handler_may_have_done_more(fresh
         let letter = after_failing(fresh, Message::new("k", ()), handler).await;
         assert_eq!((letter.state, letter.deliveries), expected);
     }
+
+    let billing = wall.dependency("billing").http().layer(upstream([hang()]));
+    let both_at_once = move || {
+        let (charge, send) = (billing.send(post()), mail.send(post()));
+        async { Ok(futures_util::future::try_join(charge, send).await.map(drop)?) }
+    };
+    let letter = after_failing(fresh, Message::new("k", ()), both_at_once).await;
+    assert_eq!(letter.state, LetterState::Review);
 }
 
 async fn a_message_of_a_new_kind_waits_for_a_new_worker(fresh: &Fresh) {

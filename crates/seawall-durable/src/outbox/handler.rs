@@ -1,12 +1,11 @@
 //! Runs a message's handler, and works out how much its error says about the message.
 
 use std::future::poll_fn;
-use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
 use seawall::deadline::Deadline;
-use seawall::{BoxError, Effect, Error, ErrorKind};
+use seawall::{BoxError, Effect, Error, ErrorKind, attempts_on_this_thread};
 use tokio::time::timeout;
 use tower::{Service, ServiceExt};
 
@@ -30,10 +29,13 @@ where
         };
         handler.ready().await.map_err(not_ready)?;
         effect = Effect::Unknown;
-        let (mut answer, mut has_been_polled) = (pin!(handler.call(message)), false);
+        let mut sent_before = Some(attempts_on_this_thread());
+        let mut answer = pin!(handler.call(message));
         poll_fn(|cx| {
-            let has_waited = mem::replace(&mut has_been_polled, true);
-            answer.as_mut().poll(cx).map_err(|error| classify::<S>(error.into(), has_waited))
+            let polled = answer.as_mut().poll(cx);
+            // Only in its first poll can it be seen that the handler has waited for nothing and sent nothing.
+            let has_done_nothing = sent_before.take() == Some(attempts_on_this_thread());
+            polled.map_err(|error| classify::<S>(error.into(), has_done_nothing))
         })
         .await
     };
@@ -47,8 +49,8 @@ where
 }
 
 /// A handler's own account is believed. An error that it passes on from a call speaks only for that
-/// call, since the handler may have done other work before.
-fn classify<S>(error: BoxError, has_waited: bool) -> Failure {
+/// call, since the handler may have done other work, unless it is seen to have done nothing.
+fn classify<S>(error: BoxError, has_done_nothing: bool) -> Failure {
     let error = match error.downcast::<Error>() {
         Ok(error) => *error,
         Err(other) => return stated(&*other).unwrap_or_else(|| Failure::unknown(other)),
@@ -56,9 +58,8 @@ fn classify<S>(error: BoxError, has_waited: bool) -> Failure {
     let is_handlers_own = error.was_returned_by::<S>().is_none()
         && error.dependency().is_none()
         && error.kind() == ErrorKind::Failed;
-    // A handler that is refused before it has waited for anything has had no time for other work.
     let is_whole_story =
-        error.was_returned_by::<S>() == Some(true) || error.kind().is_refusal() && !has_waited;
+        error.was_returned_by::<S>() == Some(true) || error.kind().is_refusal() && has_done_nothing;
     match stated(&error) {
         // A stack around the handler may have made other attempts, which went further.
         Some(failure) if error.attempts() <= 1 && error.rungs().len() == 0 => failure,

@@ -8,6 +8,7 @@ mod circuit;
 mod gate;
 mod pace;
 mod span;
+mod tally;
 mod timeout;
 mod validation;
 
@@ -25,6 +26,7 @@ pub(crate) use self::circuit::CircuitGate;
 use self::gate::Admission;
 pub(crate) use self::gate::{Both, Gate};
 pub(crate) use self::pace::PaceGate;
+pub use self::tally::attempts_on_this_thread;
 pub(crate) use self::timeout::TimeoutGate;
 pub(crate) use self::validation::Validation;
 use crate::call::{Call, Delivery, Expired, Outcome, Retrier, Step, Wait};
@@ -218,6 +220,7 @@ impl Sending {
             self.span = span::open(&request, call);
         }
         call.delivery = Delivery::InFlight;
+        tally::count();
         start_stopwatch(call);
         let enclosing = if call.retried_by == Retrier::Nobody {
             Enclosing::Calling
