@@ -24,7 +24,7 @@ impl<P: Protocol<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Total
     #[inline(always)]
     fn start(request: Req, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self {
         if call.intent.inbound {
-            call.permits.in_flight = call.state().common().lifecycle.count_call();
+            call.permits.in_flight = call.state().common().lifecycle.count_call().map(Box::new);
         }
         if call.observed_since.is_none() && call.state().common().reporter.is_observed() {
             call.observed_since = Some(call.time.now());

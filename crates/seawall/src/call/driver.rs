@@ -35,7 +35,7 @@ impl<P: Protocol<Req>, Req, S, Steps: Step<P, Req, S>> Driver<P, Req, S, Steps> 
     /// Starts a call on `service`, and clones that only if the call will need it later.
     #[inline(always)]
     pub(crate) fn borrowing(
-        call: Call<P, Req>,
+        mut call: Call<P, Req>,
         request: Req,
         service: &mut S,
         start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
@@ -43,47 +43,28 @@ impl<P: Protocol<Req>, Req, S, Steps: Step<P, Req, S>> Driver<P, Req, S, Steps> 
     where
         S: Clone,
     {
-        let mut this = Self { state: State::Finished, call, service: None };
-        this.start(request, service, start);
-        if this.call.delivery != Delivery::InFlight {
+        let state = State::start(request, &mut call, service, start);
+        let service = if call.delivery == Delivery::InFlight {
+            call.saved.is_some().then(|| service.clone())
+        } else {
             // The instance that was asked for readiness goes with the call, because it may hold a
             // place in a queue, or may have failed.
             let fresh = service.clone();
-            this.service = Some(mem::replace(service, fresh));
-        } else if this.call.saved.is_some() {
-            this.service = Some(service.clone());
-        }
-        this
+            Some(mem::replace(service, fresh))
+        };
+        Self { state, call, service }
     }
 
     /// Starts a call that has `service` to itself.
     #[inline(always)]
     pub(crate) fn owning(
-        call: Call<P, Req>,
+        mut call: Call<P, Req>,
         request: Req,
         mut service: S,
         start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
     ) -> Self {
-        let mut this = Self { state: State::Finished, call, service: None };
-        this.start(request, &mut service, start);
-        this.service = Some(service);
-        this
-    }
-
-    /// The driver is filled in place, since it is too large to move about for free.
-    #[inline(always)]
-    fn start(
-        &mut self,
-        mut request: Req,
-        service: &mut S,
-        start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
-    ) {
-        let state = match self.call.prepare(&mut request) {
-            Ok(()) => State::Running(start(request, &mut self.call, Some(service))),
-            Err(problem) => State::Misconfigured(Box::new(problem)),
-        };
-        // What it replaces is `Finished`, and not dropping that spares a copy of the new state.
-        mem::forget(mem::replace(&mut self.state, state));
+        let state = State::start(request, &mut call, &mut service, start);
+        Self { state, call, service: Some(service) }
     }
 
     /// `own` is the type of the public service that started the call, if one did.
@@ -104,6 +85,21 @@ impl<P: Protocol<Req>, Req, S, Steps: Step<P, Req, S>> Driver<P, Req, S, Steps> 
         this.state.set(State::Finished);
         *this.service = None;
         Poll::Ready(this.call.finish(outcome, own))
+    }
+}
+
+impl<Steps> State<Steps> {
+    #[inline(always)]
+    fn start<P: Protocol<Req>, Req, S>(
+        mut request: Req,
+        call: &mut Call<P, Req>,
+        service: &mut S,
+        start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
+    ) -> Self {
+        match call.prepare(&mut request) {
+            Ok(()) => Self::Running(start(request, call, Some(service))),
+            Err(problem) => Self::Misconfigured(Box::new(problem)),
+        }
     }
 }
 

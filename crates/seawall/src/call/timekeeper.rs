@@ -91,7 +91,7 @@ impl Timekeeper {
     }
 
     /// The time. The clock is read once for all the steps that ask in a row.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&mut self) -> Time {
         *self.now.get_or_insert_with(clock::now)
     }
@@ -107,12 +107,12 @@ impl Timekeeper {
     }
 
     /// The deadlines, as progress has renewed them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deadlines(&mut self) -> Deadlines {
         if self.progress.is_some() { self.renewed() } else { self.limits }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn left(&mut self) -> Nanos {
         let next = self.deadlines().next;
         if next.is_set() { self.now().nanos_until(next.at) } else { Nanos::MAX }
@@ -123,7 +123,7 @@ impl Timekeeper {
     }
 
     /// Allows at most `timeout` from now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn limit(&mut self, timeout: Nanos, limit: TimeLimit) {
         if timeout != Nanos::MAX {
             let at = self.now() + timeout;
@@ -132,24 +132,30 @@ impl Timekeeper {
     }
 
     /// Allows at most `timeout` from now, or from whatever progress follows.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn limit_renewably(&mut self, timeout: Nanos, limit: TimeLimit) {
         if timeout != Nanos::MAX {
             let now = self.now();
-            let at = now + timeout - self.credit();
+            let at =
+                if self.progress.is_some() { now + timeout - self.credit() } else { now + timeout };
             self.began.get_or_insert(now);
             self.limits.next.tighten(at, limit);
         }
     }
 
     /// Lets the request body's progress renew the deadline from now on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follow(&mut self, upload: Option<&Arc<Upload>>) {
         if let Some(upload) = upload {
-            self.progress.get_or_insert_default().upload = Some(upload.clone());
-            let now = self.now();
-            self.began.get_or_insert(now);
+            self.start_following(upload);
         }
+    }
+
+    #[cold]
+    fn start_following(&mut self, upload: &Arc<Upload>) {
+        self.progress.get_or_insert_default().upload = Some(upload.clone());
+        let now = self.now();
+        self.began.get_or_insert(now);
     }
 
     #[cold]
@@ -158,7 +164,7 @@ impl Timekeeper {
         progress.seen_at = progress.seen_at.max(Some(moved_at));
     }
 
-    #[inline]
+    #[cold]
     fn moved_at(&self) -> Option<Time> {
         self.progress.as_ref()?.seen_at.max(self.upload().and_then(|upload| upload.moved_at))
     }
@@ -168,7 +174,7 @@ impl Timekeeper {
     }
 
     /// How much later the renewable deadline is, thanks to the progress so far.
-    #[inline]
+    #[cold]
     fn credit(&self) -> Nanos {
         let moved = self.moved_at().zip(self.began);
         moved.map_or(Nanos::ZERO, |(moved_at, began)| moved_at.nanos_since(began))
@@ -260,7 +266,9 @@ impl Timekeeper {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Expired>> {
         self.has_waited = true;
-        if let Some(moved_at) = self.moved_at() {
+        if self.progress.is_some()
+            && let Some(moved_at) = self.moved_at()
+        {
             Feedback::report_progress(moved_at);
         }
         let mut due = self.deadlines().next.at;

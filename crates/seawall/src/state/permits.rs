@@ -26,7 +26,7 @@ pub struct Permits {
     pub(crate) configured_timeout: Nanos,
     pub(crate) upload: Option<Arc<Upload>>,
     /// Keeps a shutdown waiting for the call.
-    pub(crate) in_flight: Option<InFlight>,
+    pub(crate) in_flight: Option<Box<InFlight>>,
     /// The latency of a response that began well, while its body is still to come.
     good_head: Option<Nanos>,
 }
@@ -123,7 +123,9 @@ impl Permits {
     #[inline(always)]
     pub(crate) fn end(&mut self) {
         self.release();
-        self.in_flight = None;
+        if let Some(in_flight) = self.in_flight.take() {
+            drop(in_flight);
+        }
     }
 
     /// Tells the adaptive limit how long the attempt held its slot.
