@@ -10,6 +10,7 @@ fn rows(prefix: &str, schema: &Value, found: &mut Vec<String>) {
     if let Some((about, default)) =
         schema["description"].as_str().and_then(|text| text.rsplit_once(" Default: "))
     {
+        assert!(!about.is_empty(), "add the table of `{prefix}` to `settings::describe`");
         found.push(format!(
             "| `{}` | `{}` | {about} |",
             prefix.trim_start_matches('.'),

@@ -1,24 +1,30 @@
 //! The `bulkhead` table.
 
 use super::Limit;
+use super::described;
 use super::error::{Checked, require_count};
 
-/// How many calls may be in flight, and how many may wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BulkheadSettings {
-    /// The most calls in flight, each until its response body ends. When it is not set, 1024
-    /// calls may await a response head and bodies are not counted.
-    ///
-    /// An operation with its own limit counts against its dependency's too. An unlimited
-    /// operation counts against neither.
-    pub limit: Option<Limit<u32>>,
-    /// The most calls waiting for a slot. With 0, a call that finds none is refused at once.
-    pub queue: u32,
-    /// Tightens the limit when queueing makes calls miss their deadlines, and lets go afterwards.
-    pub adaptive: bool,
-    /// Which calls get a slot first, and which are turned away first.
-    pub priority: Priority,
+described! {
+    /// How many calls may be in flight, and how many may wait.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub struct BulkheadSettings {
+        /// The most calls in flight, each until its response body ends. When it is not set, 1024
+        /// calls may await a response head and bodies are not counted.
+        ///
+        /// An operation with its own limit counts against its dependency's too. An unlimited
+        /// operation counts against neither.
+        pub limit: Option<Limit<u32>>,
+        /// The most calls waiting for a slot, or for a turn under `pace`. With 0, a call that would
+        /// have to wait is refused at once.
+        pub queue: u32,
+        /// Tightens the limit when queueing makes calls miss their deadlines, and lets go
+        /// afterwards.
+        pub adaptive: bool,
+        /// Which calls get a slot first and are refused last: `critical`, then `normal`, then
+        /// `sheddable`.
+        pub priority: Priority,
+    }
 }
 
 /// Which calls a bulkhead favours when it cannot take them all.

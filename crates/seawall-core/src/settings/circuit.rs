@@ -2,35 +2,38 @@
 
 use std::time::Duration;
 
+use super::described;
 use super::error::{Checked, require, require_count, require_share};
 
-/// When a circuit opens, and how it closes again.
-///
-/// With no rule set, it opens on a run of failures too long to be chance at the key's recent
-/// failure rate: 10 for a healthy key. Setting any of `consecutive_failures`, `failure_rate` and
-/// `slow_call_rate` replaces that, and whichever is met first opens it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct CircuitSettings {
-    /// Opens after this many failures in a row.
-    pub consecutive_failures: Option<u32>,
-    /// Opens when this share of the window has failed.
-    pub failure_rate: Option<f64>,
-    /// Opens when this share of the window was slow.
-    pub slow_call_rate: Option<f64>,
-    /// The time to the response head from which a call is slow.
-    pub slow_call: Option<Duration>,
-    /// The calls that rates are taken over.
-    pub window: Window,
-    /// The fewest calls in the window for a rate to count.
-    pub min_calls: u32,
-    /// A fixed wait before probing. Without it, probes start after 50 ms and thin out to one a
-    /// second.
-    pub open_for: Option<Duration>,
-    /// The most probes awaiting an answer.
-    pub probes: u32,
-    /// The successful probes that close it.
-    pub successes: u32,
+described! {
+    /// When a circuit breaker opens, and how it closes again.
+    ///
+    /// With no rule set, it opens on a run of failures too long to be chance at the key's recent
+    /// failure rate: 10 for a healthy key. Setting any of `consecutive_failures`, `failure_rate`
+    /// and `slow_call_rate` replaces that, and whichever is met first opens it.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[non_exhaustive]
+    pub struct CircuitSettings {
+        /// Opens after this many failures in a row.
+        pub consecutive_failures: Option<u32>,
+        /// Opens when this share of the window has failed.
+        pub failure_rate: Option<f64>,
+        /// Opens when this share of the window was slow.
+        pub slow_call_rate: Option<f64>,
+        /// The time to the response head from which a call is slow.
+        pub slow_call: Option<Duration>,
+        /// The recent calls that rates are taken over: a duration or a number of calls.
+        pub window: Window,
+        /// The fewest calls in the window for a rate to count.
+        pub min_calls: u32,
+        /// A fixed wait before probing. Without it, probes start after 50 ms and thin out to one a
+        /// second.
+        pub open_for: Option<Duration>,
+        /// The most probes awaiting an answer.
+        pub probes: u32,
+        /// The number of successful probes that close the circuit.
+        pub successes: u32,
+    }
 }
 
 /// The calls that a rate is taken over.

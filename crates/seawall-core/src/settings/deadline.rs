@@ -3,30 +3,35 @@
 use std::time::Duration;
 
 use super::Limit;
+use super::described;
 use super::error::{Checked, require, require_timeout};
 
-/// How long calls may take, and how the time left is passed on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeadlineSettings {
-    /// The time for all attempts, the waits between them and the response body. On a server, the
-    /// time until the response head.
-    ///
-    /// Until it is set, its 30 s bound only the wait for an answer and each silence in a body, so
-    /// that a transfer which is making progress is never cut.
-    pub total: Limit<Duration>,
-    /// The time for one attempt.
-    pub attempt: Limit<Duration>,
-    /// The time to resolve a name and open a connection, on clients that Seawall builds.
-    pub connect: Limit<Duration>,
-    /// The longest silence in a stream.
-    pub idle: Limit<Duration>,
-    /// Whether requests tell the dependency how much time is left.
-    pub propagate: bool,
-    /// The header that tells it, on HTTP. gRPC always uses `grpc-timeout`.
-    pub header: String,
-    /// How that header is written.
-    pub format: HeaderFormat,
+described! {
+    /// How long calls may take, and how the time left is passed on.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub struct DeadlineSettings {
+        /// The time for all attempts, the waits between them and the response body. On a server,
+        /// the time until the response head.
+        ///
+        /// Until it is set, its 30 s bound only the wait for an answer and each silence in a body,
+        /// so that a transfer which is making progress is never cut.
+        pub total: Limit<Duration>,
+        /// The time for one attempt.
+        pub attempt: Limit<Duration>,
+        /// The time to resolve a name and open a connection, on clients that Seawall builds. It is
+        /// read when the client is built.
+        pub connect: Limit<Duration>,
+        /// The longest silence in a stream.
+        pub idle: Limit<Duration>,
+        /// Whether requests tell the dependency how much time is left.
+        pub propagate: bool,
+        /// The HTTP header that carries the time left. A server reads this one too. gRPC always
+        /// uses `grpc-timeout`.
+        pub header: String,
+        /// How `deadline.header` is written: `grpc` or `millis`.
+        pub format: HeaderFormat,
+    }
 }
 
 /// How a deadline header is written.

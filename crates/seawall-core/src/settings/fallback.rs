@@ -3,24 +3,29 @@
 use std::time::Duration;
 
 use super::Limit;
+use super::described;
 use super::error::{Checked, require, require_timeout};
 
-/// How long fallbacks may take, and whether stale copies are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FallbackSettings {
-    /// The time for the primary call and every rung. When it is not set, twice `deadline.total`.
-    pub total: Option<Limit<Duration>>,
-    /// Keeps copies of HTTP responses, to serve for this long past their freshness if the
-    /// dependency fails.
-    pub stale_for: Option<Duration>,
-    /// The most memory that a dependency's copies take. It is read when the first is kept.
-    pub stale_bytes: usize,
-    /// The longest body that is kept.
-    pub stale_max_body: usize,
-    /// The operation answers every caller alike, so they may all be served one copy. Only an
-    /// operation can declare this.
-    pub public: bool,
+described! {
+    /// How long fallbacks may take, and whether stale copies are kept.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub struct FallbackSettings {
+        /// The time for the primary call and all its fallbacks. When it is not set, it is twice
+        /// `deadline.total`.
+        pub total: Option<Limit<Duration>>,
+        /// Keeps copies of HTTP responses, to serve for this long past their freshness if the
+        /// dependency fails.
+        pub stale_for: Option<Duration>,
+        /// The most memory that a dependency's stale copies take. It is read when the cache is
+        /// first used.
+        pub stale_bytes: usize,
+        /// The longest body that is kept as a stale copy.
+        pub stale_max_body: usize,
+        /// The operation answers every caller alike, so they may all be served one copy. Only an
+        /// operation can declare this.
+        pub public: bool,
+    }
 }
 
 impl Default for FallbackSettings {

@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
+use super::described;
 use super::error::{Checked, require};
 
-/// When a slow read is sent a second time, to take whichever answer comes first.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct HedgeSettings {
-    /// Whether reads are hedged.
-    pub enabled: bool,
-    /// The share of calls that are answered before a hedge is sent. The delay is learned from it.
-    pub quantile: f64,
-    /// A fixed delay, in place of a learned one.
-    pub delay: Option<Duration>,
+described! {
+    /// When a slow read is sent a second time, to take whichever answer comes first.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[non_exhaustive]
+    pub struct HedgeSettings {
+        /// Sends a slow read a second time, and takes whichever answer comes first.
+        pub enabled: bool,
+        /// The share of calls that are answered before a hedge is sent. The delay is learned from
+        /// it.
+        pub quantile: f64,
+        /// A fixed delay before the hedge, in place of a learned one.
+        pub delay: Option<Duration>,
+    }
 }
 
 impl Default for HedgeSettings {

@@ -3,6 +3,7 @@
 mod bulkhead;
 mod circuit;
 mod deadline;
+mod description;
 mod error;
 mod fallback;
 mod hedge;
@@ -14,6 +15,8 @@ mod statuses;
 pub use self::bulkhead::{BulkheadSettings, Priority};
 pub use self::circuit::{CircuitSettings, Window};
 pub use self::deadline::{DeadlineSettings, HeaderFormat};
+pub use self::description::describe;
+use self::description::described;
 pub use self::error::SettingsError;
 use self::error::{require, require_count};
 pub use self::fallback::FallbackSettings;
@@ -23,53 +26,60 @@ pub use self::pace::{PaceSettings, Rate};
 pub use self::retry::{Backoff, BudgetSettings, Jitter, RetrySettings};
 pub use self::statuses::Statuses;
 
-/// The settings in force for a dependency, a server, or one of their operations.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Settings {
-    /// How long calls may take.
-    pub deadline: DeadlineSettings,
-    /// When and how failed calls are repeated.
-    pub retry: RetrySettings,
-    /// When a failing dependency is left alone.
-    pub circuit: CircuitSettings,
-    /// How many calls may be in flight.
-    pub bulkhead: BulkheadSettings,
-    /// How long fallbacks may take, and whether stale copies are kept.
-    pub fallback: FallbackSettings,
-    /// When a slow read is sent twice.
-    pub hedge: HedgeSettings,
-    /// How fast calls may start.
-    pub pace: PaceSettings,
-    /// Reads a response of up to this many bytes whole before returning it, so that a failure in
-    /// its body is retried too. A longer one streams on from there.
-    pub buffer_response: Option<usize>,
-    /// Calls are long-lived, so `deadline.idle` bounds each silence in place of the built-in total.
-    pub streaming: bool,
-    /// The dependency honours `Idempotency-Key`, so writes get one and may be repeated.
-    pub idempotency_keys: bool,
-    /// The operation changes nothing. Only an operation can declare this.
-    pub read_only: bool,
-    /// Applying the operation twice is the same as once. Only an operation can declare this.
-    pub idempotent: bool,
-    /// The requests that are this operation, such as `POST /charges/{id}/refunds`. Only an
-    /// operation can have one.
-    pub route: Option<String>,
-    /// Whether the operation is a health check, which a server never sheds or counts against a
-    /// limit. When it is not set, the usual paths such as `/healthz` are. Only an operation of a
-    /// server can declare this.
-    pub health_check: Option<bool>,
-    /// The most keys (origin, operation and partition) whose state is kept for a dependency.
-    pub max_keys: u32,
-    /// Circuits, bulkheads and pacing report what they would refuse or hold back, and let it pass.
-    pub observe_only: bool,
-    /// The service is not ready while this dependency is down.
-    pub critical: bool,
-    /// Who answers for it. It is shown, and changes nothing.
-    pub owner: Option<String>,
-    /// Which of the fields above were set to their default value on purpose.
-    #[doc(hidden)]
-    pub explicit: Explicit,
+described! {
+    /// The settings in force for a dependency, a server, or one of their operations.
+    #[derive(Clone, Debug, PartialEq)]
+    #[non_exhaustive]
+    pub struct Settings {
+        /// How long calls may take.
+        pub deadline: DeadlineSettings,
+        /// When and how failed calls are repeated.
+        pub retry: RetrySettings,
+        /// When the circuit breaker stops calling a failing dependency.
+        pub circuit: CircuitSettings,
+        /// How many calls may be in flight.
+        pub bulkhead: BulkheadSettings,
+        /// How long fallbacks may take, and whether stale copies are kept.
+        pub fallback: FallbackSettings,
+        /// When a slow read is sent twice.
+        pub hedge: HedgeSettings,
+        /// The rate limit: how fast calls may start.
+        #[doc(alias = "rate_limit")]
+        pub pace: PaceSettings,
+        /// Reads a 2xx response of up to this size whole before returning it, so that a failure in
+        /// its body is retried too. A longer one streams on from there.
+        pub buffer_response: Option<usize>,
+        /// Calls are long-lived, so `deadline.idle` bounds each silence in place of the built-in
+        /// total.
+        pub streaming: bool,
+        /// The dependency honours `Idempotency-Key`, so writes get one and may be repeated.
+        pub idempotency_keys: bool,
+        /// The operation changes nothing. An explicit `false` overrules a safe HTTP method. Only an
+        /// operation can declare this.
+        pub read_only: bool,
+        /// Applying the operation twice is the same as once. An explicit `false` overrules an
+        /// idempotent HTTP method. Only an operation can declare this.
+        pub idempotent: bool,
+        /// The requests that are this operation, such as `POST /charges/{id}/refunds`. Only an
+        /// operation can have one.
+        pub route: Option<String>,
+        /// Whether the operation is a health check, which a server never sheds or counts against a
+        /// limit. When it is not set, the usual paths such as `/healthz` are. Only an operation of
+        /// a server can declare this.
+        pub health_check: Option<bool>,
+        /// The most keys (origin, operation and partition) whose state is kept for a dependency.
+        pub max_keys: u32,
+        /// Circuits, bulkheads and pacing report what they would refuse or hold back, and let it
+        /// pass.
+        pub observe_only: bool,
+        /// The service is not ready while this dependency is down.
+        pub critical: bool,
+        /// The team or person responsible. It is shown to operators, and changes nothing.
+        pub owner: Option<String>,
+        /// Which of the fields above were set to their default value on purpose.
+        #[doc(hidden)]
+        pub explicit: Explicit,
+    }
 }
 
 /// The settings for which stating the default means something other than saying nothing.

@@ -2,18 +2,23 @@
 
 use std::time::Duration;
 
+use super::described;
 use super::error::{Checked, require, require_count};
 
-/// How fast calls may start. Each origin and partition is a quota of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PaceSettings {
-    /// The fastest that calls may start.
-    pub rate: Option<Rate>,
-    /// How many calls may start together after a lull.
-    pub burst: u32,
-    /// Learns the rate from the dependency's 429s, within `rate` if that is set.
-    pub adaptive: bool,
+described! {
+    /// A client-side rate limit: how fast calls may start. Each origin and partition has its own
+    /// quota.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[doc(alias = "RateLimit")]
+    #[non_exhaustive]
+    pub struct PaceSettings {
+        /// The fastest that calls may start, such as `100/s`.
+        pub rate: Option<Rate>,
+        /// How many calls may start together after a lull.
+        pub burst: u32,
+        /// Learns the rate from the dependency's 429s, within `pace.rate` if that is set.
+        pub adaptive: bool,
+    }
 }
 
 /// So many calls in so much time.

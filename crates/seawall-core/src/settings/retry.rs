@@ -2,45 +2,54 @@
 
 use std::time::Duration;
 
+use super::described;
 use super::error::{Checked, require, require_count, require_share};
 use super::{Limit, SettingsError, Statuses};
 
-/// When and how failed calls are repeated.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct RetrySettings {
-    /// The most attempts for one call, the first included.
-    pub attempts: u32,
-    /// The waits between them.
-    pub backoff: Backoff,
-    /// The tokens that a dependency's retries are paid from.
-    pub budget: Limit<BudgetSettings>,
-    /// The longest wait that a dependency may ask for. Past it, its response is returned at once.
-    pub max_hint: Duration,
-    /// The most bytes recorded from a streaming request body. A longer one is sent only once.
-    pub max_body: usize,
-    /// The most bytes recorded from all of a dependency's request bodies at one time. Past it,
-    /// further ones are sent only once.
-    pub max_recorded: usize,
-    /// HTTP statuses that are transient, in addition to the built-in ones.
-    pub statuses: Statuses,
-    /// HTTP statuses that are never retried.
-    pub never_statuses: Statuses,
+described! {
+    /// When and how failed calls are repeated.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[non_exhaustive]
+    pub struct RetrySettings {
+        /// The most attempts for one call, the first included.
+        pub attempts: u32,
+        /// The waits between attempts.
+        pub backoff: Backoff,
+        /// The tokens that a dependency's retries and hedges are paid from. With `unlimited`, they
+        /// cost nothing.
+        pub budget: Limit<BudgetSettings>,
+        /// The longest `Retry-After`, or similar hint, that is waited for. If the dependency asks
+        /// for more, its response is returned at once.
+        #[doc(alias = "max_retry_after")]
+        pub max_hint: Duration,
+        /// The most bytes recorded from a streaming request body. A longer one is sent only once.
+        pub max_body: usize,
+        /// The most bytes recorded from all of a dependency's request bodies at one time. Past it,
+        /// further ones are sent only once.
+        pub max_recorded: usize,
+        /// HTTP statuses that are transient, in addition to the built-in ones.
+        pub statuses: Statuses,
+        /// HTTP statuses that are never retried.
+        pub never_statuses: Statuses,
+    }
 }
 
-/// Waits that grow from `base` by `factor`, up to `max`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Backoff {
-    /// The first wait, before jitter.
-    pub base: Duration,
-    /// How much each wait grows. With 1, they stay the same.
-    pub factor: f64,
-    /// The longest wait.
-    pub max: Duration,
-    /// How waits are spread.
-    pub jitter: Jitter,
-    pub(crate) schedule: Option<Schedule>,
+described! {
+    /// Waits that grow from `base` by `factor`, up to `max`.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[non_exhaustive]
+    pub struct Backoff {
+        /// The first wait, before jitter.
+        pub base: Duration,
+        /// How much each wait grows. With 1, they stay the same.
+        pub factor: f64,
+        /// The longest wait between attempts.
+        pub max: Duration,
+        /// How waits are spread: `full`, `decorrelated`, `none`, or the fraction that may be taken
+        /// off.
+        pub jitter: Jitter,
+        pub(crate) schedule: Option<Schedule>,
+    }
 }
 
 /// A user's own waits.
@@ -67,16 +76,18 @@ pub enum Jitter {
     None,
 }
 
-/// The size of a retry budget. A retry costs one token, and gets it back if it succeeds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct BudgetSettings {
-    /// The tokens that it starts with.
-    pub initial: u32,
-    /// The tokens earned by each success.
-    pub per_success: f64,
-    /// The most tokens that it holds.
-    pub max: u32,
+described! {
+    /// The size of a retry budget. A retry costs one token, and gets it back if it succeeds.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    #[non_exhaustive]
+    pub struct BudgetSettings {
+        /// The tokens that each origin's budget starts with.
+        pub initial: u32,
+        /// The tokens earned by each success.
+        pub per_success: f64,
+        /// The most tokens that the budget holds.
+        pub max: u32,
+    }
 }
 
 impl Default for RetrySettings {

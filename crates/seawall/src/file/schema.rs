@@ -56,6 +56,7 @@ fn group(keys: &[&Key], depth: usize, defaults: &Settings) -> Value {
         Form::Word(word) => json!({ "const": word }),
         Form::Pattern(pattern) => json!({ "type": "string", "pattern": pattern }),
     });
-    let description = format!("{} Default: {}.", key.about, (key.show)(defaults));
+    let about = seawall_core::settings::describe(key.name).unwrap_or_default();
+    let description = format!("{about} Default: {}.", (key.show)(defaults));
     json!({ "description": description, "anyOf": forms.chain(table).collect::<Vec<_>>() })
 }
