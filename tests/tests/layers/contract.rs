@@ -126,3 +126,31 @@ async fn a_readiness_error_between_attempts_ends_the_call() {
     let error = RetryLayer::http().layer(inner.clone()).send(get()).await.unwrap_err();
     assert_eq!((error.attempts(), inner.0.lock().len()), (1, 1));
 }
+
+/// `upstream` behind a limit of one call, which is taken for the first 50 ms.
+fn ready_after_50_ms(upstream: &Upstream) -> tower::limit::ConcurrencyLimit<Upstream> {
+    let semaphore = Arc::new(tokio::sync::Semaphore::new(1));
+    let permit = semaphore.clone().try_acquire_owned().unwrap();
+    tokio::spawn(wait(50).map(|()| drop(permit)));
+    tower::limit::ConcurrencyLimit::with_semaphore(upstream.clone(), semaphore)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_waited_for_readiness_leaves_the_next_its_own_timeout() {
+    let wall = wall(|all| all.deadline.attempt = ms(200).into());
+    let upstream = upstream([hang(), reply(200)]);
+    let result = wall.dependency("a").http().layer(ready_after_50_ms(&upstream)).send(get()).await;
+    assert_eq!((kind(result), upstream.times()), (None, vec![50, 300]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_waits_for_readiness_keeps_its_one_permit() {
+    let layer = CircuitLayer::http().consecutive_failures(1).open_for(ms(1000));
+    let layer =
+        layer.configure(|all| (all.circuit.probes, all.circuit.successes) = (1, 1)).unwrap();
+    let upstream = upstream([reply(503), reply(200)]);
+    layer.layer(upstream.clone()).send(get()).await.unwrap();
+    wait(2000).await;
+    assert_eq!(kind(layer.layer(ready_after_50_ms(&upstream)).send(get()).await), None);
+    assert_eq!(layer.dependency().status()[0].circuit, CircuitState::Closed);
+}

@@ -62,7 +62,7 @@ impl Admission {
     }
 }
 
-/// One gate and then the rest, which end with `()`.
+/// One gate and then the rest. Once the first has passed the attempt, it is not asked again.
 #[derive(Default)]
 pub(crate) struct Both<First, Rest> {
     first: First,

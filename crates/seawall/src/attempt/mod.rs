@@ -40,7 +40,8 @@ use crate::{BoxError, Error, ErrorKind};
 pub(crate) struct Attempt<G, Req, F, Res> {
     #[pin]
     state: State<Req, F, Res>,
-    gates: G,
+    /// `Both` keeps even the last gate from being asked again while the service is not ready.
+    gates: Both<G, ()>,
     sending: Sending,
 }
 
@@ -73,7 +74,7 @@ where
     fn start(request: Req, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self {
         debug_assert!(call.permits.permit.is_none(), "the last attempt still holds its permit");
         call.permits.sent_at = None;
-        let (mut gates, mut sending) = (G::default(), Sending::default());
+        let (mut gates, mut sending) = (Both::default(), Sending::default());
         // Whatever has to wait is asked again, with a real waker, by the first poll.
         let state = match admit(&mut gates, call, service, &mut Context::from_waker(Waker::noop()))
         {
