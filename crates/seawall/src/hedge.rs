@@ -33,6 +33,7 @@ struct Race<P: Protocol<Req>, Req, Inner> {
     failure: Option<Outcome<P::Response>>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is kept only inside the boxed race")]
 enum Second<P: Protocol<Req>, Req, Inner> {
     /// It starts this long after the first was sent. The delay is `None` while it is being learned.
     Due(Option<Duration>, Timer),

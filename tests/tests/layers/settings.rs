@@ -118,3 +118,12 @@ async fn a_closures_options_take_effect_or_are_refused() {
     let _ = db.operation("a").with(Custom::new().partition(|()| "eu")).run(slow).await;
     assert_eq!(db.status()[0].partition.as_deref(), Some("eu"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_layer_takes_the_attempts_that_bound_a_reconciled_write() {
+    let never_started = |_, _| async { Ok(seawall::Reconciled::<Response<Body>>::NotStarted) };
+    let layer = FallbackLayer::http(Rung::reconcile("ledger", never_started).into());
+    let (layer, broken) = (layer.configure(|all| all.retry.attempts = 5), upstream([reset()]));
+    layer.unwrap().layer(broken.clone()).send(post()).await.unwrap_err();
+    assert_eq!(broken.calls(), 5);
+}

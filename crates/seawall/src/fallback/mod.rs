@@ -48,8 +48,10 @@ struct Plan<P: Protocol<Req>, Req> {
     end: Deadlines,
     /// The request's place in each cache, with the index of the rung that serves from it. A copy
     /// that `fallback.stale_for` keeps needs no rung, and is then tried first.
-    slots: Vec<(Option<usize>, Box<dyn CacheSlot<P::Response>>)>,
+    slots: Vec<RungSlot<P::Response>>,
 }
+
+type RungSlot<Res> = (Option<usize>, Box<dyn CacheSlot<Res>>);
 
 impl<P: Replay<Req>, Req, Inner> Fallback<P, Req, Inner> {
     #[inline(always)]

@@ -79,7 +79,8 @@ impl<P: Protocol<Req>, Req> FallbackLayer<P, Req> {
         self.with(|settings| settings.fallback.stale_for = Some(longest))
     }
 
-    lone_layer!(reads ["fallback.", "retry.max_body", "retry.max_recorded"]);
+    // A reconciling rung sends the write again, within `retry.attempts` and `retry.max_hint`.
+    lone_layer!(reads ["fallback.", "retry.attempts", "retry.max_"]);
 }
 
 impl<P: Protocol<Req>, Req, S> Layer<S> for FallbackLayer<P, Req> {

@@ -131,10 +131,11 @@ impl<T, Out: Output<T>> Runner<T, Out> {
 pub struct Run<T, Out: Output<T>, F, Fut> {
     unstarted: Option<(Runner<T, Out>, F)>,
     #[pin]
-    running: Option<Running<Custom<(), T, Out>, T, F, Fut>>,
+    running: Option<Running<T, Out, F, Fut>>,
 }
 
-type Running<P, T, F, Fut> = Driver<P, (), Closure<F>, Steps<P, (), Fut, T>>;
+type Running<T, Out, F, Fut> =
+    Driver<Custom<(), T, Out>, (), Closure<F>, Steps<Custom<(), T, Out>, (), Fut, T>>;
 
 impl<T, Out: Output<T>, F, Fut, E> Future for Run<T, Out, F, Fut>
 where
