@@ -1,6 +1,14 @@
-//! A quick subset of the fault scenarios. Virtual time makes them exact.
+//! A quick subset of the fixed scenarios, and a quick search. Virtual time makes them exact.
 
-use seawall_sim::{Bare, Conditions, Protected, scenarios};
+use seawall_sim::{
+    Bare, Comparison, Conditions, Draw, Endpoint, Named, Needs, PlainRetries, Protected, Search,
+    Subject, scenarios,
+};
+use tower::ServiceExt;
+
+/// The quick search has short draws, so that it takes about ten seconds without optimisation. Give
+/// this as `--calls` to replay one.
+const QUICK_CALLS: u32 = 1500;
 
 fn assert_on_target(names: &[&str]) {
     let all = [scenarios::faults(), scenarios::healthy()].concat();
@@ -63,4 +71,90 @@ fn the_same_seed_gives_the_same_result() {
             .unwrap()
     };
     assert!(run(1) == run(1) && run(1) != run(2));
+}
+
+#[test]
+#[ignore = "the defaults do not meet these targets yet"]
+fn callers_get_the_outcomes_that_they_should() {
+    let subjects: [Named<'_>; 2] = [("Bare", &Bare), ("Seawall", &Protected::default())];
+    let table =
+        Comparison::run(&scenarios::outcomes(), &subjects, Conditions::default(), 1001..=1001)
+            .unwrap();
+    assert!(table.rows.iter().all(|row| row.is_met), "\n{table}");
+}
+
+#[test]
+#[ignore = "the defaults do not meet these targets yet"]
+fn on_random_draws_the_defaults_beat_plain_retries_and_do_no_harm() {
+    let subjects: [Named<'_>; 2] =
+        [("Plain retries", &PlainRetries), ("Seawall", &Protected::default())];
+    let draws = (1..=100).map(|seed| Draw::with_calls(seed, QUICK_CALLS));
+    let search = Search::run(draws, &subjects).unwrap();
+    let [bare, plain, seawall] = search.summaries(|_| true)[..] else {
+        panic!("three subjects ran")
+    };
+    let report = format!("\n{}\n{}", search.summary_table(|_| true), search.worst_against(0, 5));
+
+    assert!(seawall.harmed <= seawall.draws.div_ceil(200), "{report}");
+    assert!(seawall.worst_harm <= 0.1, "{report}");
+    assert!(seawall.success > plain.success, "{report}");
+    assert!(seawall.load - bare.load <= (plain.load - bare.load) / 2.0, "{report}");
+    assert_eq!(seawall.duplicates, 0, "{report}");
+}
+
+/// Refuses every call whose path ends in 0, which is one in ten.
+struct Lossy;
+
+impl Subject for Lossy {
+    fn client(&self, inner: Endpoint, _: Needs) -> Endpoint {
+        Endpoint::new(tower::service_fn(move |request: http::Request<seawall::Body>| {
+            let (is_lost, inner) = (request.uri().path().ends_with('0'), inner.clone());
+            async move { if is_lost { Err("lost".into()) } else { inner.oneshot(request).await } }
+        }))
+    }
+}
+
+/// Sends every request twice.
+struct Doubling;
+
+impl Subject for Doubling {
+    fn client(&self, inner: Endpoint, _: Needs) -> Endpoint {
+        Endpoint::new(tower::service_fn(move |request: http::Request<seawall::Body>| {
+            let (head, inner) = (request.into_parts().0, inner.clone());
+            let send = move || {
+                inner
+                    .clone()
+                    .oneshot(http::Request::from_parts(head.clone(), seawall::Body::empty()))
+            };
+            async move { send().await.and(send().await) }
+        }))
+    }
+}
+
+#[test]
+fn the_search_finds_harm_and_duplicates_only_where_there_are_some() {
+    let subjects: [Named<'_>; 4] = [
+        ("Bare again", &Bare),
+        ("Plain retries", &PlainRetries),
+        ("Lossy", &Lossy),
+        ("Doubling", &Doubling),
+    ];
+    let draws = (1..).map(|seed| Draw::with_calls(seed, 500));
+    let writes = draws.filter(|draw| draw.to_string().contains("unkeyed POSTs")).take(6);
+    let summaries = Search::run(writes, &subjects).unwrap().summaries(|_| true);
+    let [bare, again, plain, lossy, doubling] = summaries[..] else { panic!("five subjects ran") };
+
+    assert_eq!(bare, again);
+    assert_eq!((bare.load, bare.harmed, bare.duplicates, plain.duplicates), (1.0, 0, 0, 0));
+    assert!(lossy.harmed > 0 && lossy.success < bare.success, "{lossy:?}");
+    assert!(doubling.duplicates > 0 && doubling.load > 1.5, "{doubling:?}");
+}
+
+#[test]
+fn a_draw_replays_the_same_way_each_time() {
+    let replay = |seed| {
+        let scenario = Draw::with_calls(seed, 500).scenario();
+        scenario.replay(&Protected::default().watched(), seed, 1.0).unwrap().to_string()
+    };
+    assert!(replay(1) == replay(1) && replay(1) != replay(2));
 }

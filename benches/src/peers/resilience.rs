@@ -48,13 +48,6 @@ pub fn breaker<W: Work>(
     CircuitBreakerLayer::builder().build().unwrap().layer(inner).map_err(|_| Failed)
 }
 
-/// Its preset for opening early and probing soon.
-pub fn fast_breaker<W: Work>(
-    inner: impl Peer<W, W::Response, Error = Failed>,
-) -> impl Peer<W, W::Response, Error = Failed> {
-    CircuitBreakerLayer::fast_fail().build().unwrap().layer(inner).map_err(|_| Failed)
-}
-
 pub fn bulkhead<W: Work>(
     inner: impl Peer<W, W::Response, Error = Failed>,
 ) -> impl Peer<W, W::Response, Error = Failed> {

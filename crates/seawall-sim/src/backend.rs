@@ -1,176 +1,128 @@
-//! Simulated servers.
+//! The description of a simulated dependency: its latency, its capacity and what goes wrong.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::io;
 use std::sync::Arc;
 
-use http::{Request, Response};
-use parking_lot::Mutex;
 use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
-use seawall::{Body, BoxError, Error, Verdict};
 
-use crate::Endpoint;
 use crate::latency::Latency;
-use crate::scenario::Clock;
-use crate::traffic::CallId;
 
-/// How long an error takes.
-const ERROR_LATENCY: f64 = 0.005;
+/// How long an error takes, unless a scenario says otherwise.
+pub(crate) const ERROR_LATENCY: f64 = 0.005;
 
-/// How a server behaves. Faults begin at time 0, after a spell of health.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Backend {
-    /// Any number of calls at once.
-    Healthy(Latency),
-    /// This share of calls is answered 503.
-    Flaky(f64),
-    /// Every call is answered 503 until then.
-    Down { until: f64 },
-    /// Calls that arrive before then are never answered.
-    Hung { until: f64 },
-    /// Workers that finish a job even if its caller has left. With no queue, it answers 503 when busy.
-    Pool { workers: u32, job: Latency, has_queue: bool },
-    /// The first operation fails.
-    OneBadOperation,
+/// How a dependency behaves.
+#[derive(Clone)]
+pub(crate) struct Backend {
+    pub(crate) latency: Latency,
+    /// A slow call is as slow on every attempt, as a heavy query is, so repeating it gains nothing.
+    pub(crate) is_latency_inherent: bool,
+    /// The latency of a cheap call, which needs no worker.
+    pub(crate) cheap_latency: f64,
+    pub(crate) error_latency: f64,
+    /// How long a response body takes after its head, if it is a stream.
+    pub(crate) stream: Option<f64>,
+    pub(crate) capacity: Capacity,
+    pub(crate) trouble: Trouble,
+    pub(crate) failure: Failure,
+}
+
+/// How much work a dependency can take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Capacity {
+    Unlimited,
+    /// Workers behind an unbounded queue, who finish a job even if its caller has left.
+    Pool {
+        workers: u32,
+    },
+    /// The same with no queue. It answers 503 when every worker is busy.
+    NoQueue {
+        workers: u32,
+    },
+    /// So many calls in each second, and then 429, with or without `Retry-After`.
+    Quota {
+        calls: u32,
+        has_hint: bool,
+    },
+}
+
+/// Which requests fail. Trouble begins at time 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trouble {
+    None,
+    /// Each request fails with this chance.
+    Errors {
+        share: f64,
+        until: f64,
+    },
+    /// Every request fails.
+    Outage {
+        until: f64,
+    },
+    /// Every request fails for the first `down` seconds of each `period`.
+    Flapping {
+        down: f64,
+        period: f64,
+    },
+    /// The calls that the traffic has marked as bad fail on every attempt.
+    BadCalls {
+        from: f64,
+    },
+    /// Every request that is in flight at time 0 is reset.
+    MassReset,
+    /// Work takes so many times as long.
+    Slowdown {
+        factor: f64,
+        until: f64,
+    },
+    /// It is down for `down` seconds. Then it takes `rate` calls a second, which doubles every
+    /// `doubling` seconds, and any more than that crash it again.
+    ColdRestart {
+        down: f64,
+        rate: f64,
+        doubling: f64,
+    },
     /// Some writes are refused, and some are applied with no answer.
     LossyWrites,
-    /// So many calls in each second, then 429.
-    Quota(u32),
 }
 
-/// What a server saw.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Log {
-    /// When each request arrived.
-    pub(crate) arrivals: Vec<f64>,
-    pub(crate) throttled: Vec<f64>,
-    pub(crate) applied: Vec<CallId>,
-}
-
-pub(crate) struct Server {
-    backend: Backend,
-    clock: Clock,
-    random: SmallRng,
-    /// When each worker is next free, in microseconds.
-    workers: BinaryHeap<Reverse<i64>>,
-    /// The current second of a quota, and the calls in it.
-    window: (f64, u32),
-    pub(crate) log: Log,
-}
-
-enum Reply {
+/// What a request that fails gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Failure {
     Status(u16),
+    /// No answer, ever.
+    Hang,
+    /// No connection, which proves that nothing was sent.
     Refused,
     Reset,
-    Never,
+    /// A 200 whose body is cut off.
+    BrokenBody,
 }
 
-impl Server {
-    pub(crate) fn start(backend: Backend, clock: Clock, seed: u64) -> (Arc<Mutex<Self>>, Endpoint) {
-        let (random, workers) = (SmallRng::seed_from_u64(seed), BinaryHeap::new());
-        let server =
-            Self { backend, clock, random, workers, window: (f64::MIN, 0), log: Log::default() };
-        let server = Arc::new(Mutex::new(server));
-        let shared = server.clone();
-        let endpoint = tower::service_fn(move |request: Request<Body>| {
-            let now = clock.now();
-            let (after, reply) = shared.lock().receive(&request, now);
-            async move {
-                clock.sleep_until(now + after).await;
-                reply.send(clock).await
-            }
-        });
-        (server, Endpoint::new(endpoint))
-    }
-
-    fn receive(&mut self, request: &Request<Body>, now: f64) -> (f64, Reply) {
-        self.log.arrivals.push(now);
-        let is_within = |until| (0.0..until).contains(&now);
-        let (draw, usual) =
-            (self.random.random::<f64>(), crate::latency::usual(now, &mut self.random));
-        let unavailable = (ERROR_LATENCY, Reply::Status(503));
-        let backend = self.backend;
-        match backend {
-            Backend::Healthy(latency) => (latency(now, &mut self.random), Reply::Status(200)),
-            Backend::Flaky(share) if now >= 0.0 && draw < share => unavailable,
-            Backend::Down { until } if is_within(until) => unavailable,
-            Backend::Hung { until } if is_within(until) => (0.0, Reply::Never),
-            Backend::OneBadOperation if now >= 0.0 && request.uri().path() == "/0" => unavailable,
-            Backend::Pool { workers, job, has_queue } => {
-                self.work(self.clock.workers(workers), job, has_queue, now).unwrap_or(unavailable)
-            }
-            Backend::LossyWrites if draw < 0.02 => (ERROR_LATENCY, Reply::Refused),
-            Backend::LossyWrites => {
-                self.log.applied.extend(request.extensions().get::<CallId>());
-                let faults = [(0.03, Reply::Reset), (0.04, Reply::Never)];
-                (
-                    usual,
-                    faults
-                        .into_iter()
-                        .find(|(below, _)| draw < *below)
-                        .map_or(Reply::Status(200), |(_, reply)| reply),
-                )
-            }
-            Backend::Quota(calls) if !self.admit(self.clock.workers(calls), now) => {
-                self.log.throttled.push(now);
-                (ERROR_LATENCY, Reply::Status(429))
-            }
-            _ => (usual, Reply::Status(200)),
+impl Backend {
+    /// A dependency that takes any number of calls at once, and never fails.
+    pub(crate) fn healthy(
+        latency: impl Fn(f64, &mut SmallRng) -> f64 + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            latency: Arc::new(latency),
+            is_latency_inherent: false,
+            cheap_latency: 0.002,
+            error_latency: ERROR_LATENCY,
+            stream: None,
+            capacity: Capacity::Unlimited,
+            trouble: Trouble::None,
+            failure: Failure::Status(503),
         }
     }
 
-    /// The queue is first come, first served, so a job's end is known when it arrives.
-    fn work(
-        &mut self,
-        workers: u32,
-        job: Latency,
-        has_queue: bool,
-        now: f64,
-    ) -> Option<(f64, Reply)> {
-        let is_full = self.workers.len() >= workers as usize;
-        let free_at =
-            self.workers.peek().filter(|_| is_full).map_or(now, |free_at| free_at.0 as f64 / 1e6);
-        if free_at > now && !has_queue {
-            return None;
-        }
-        if is_full {
-            self.workers.pop();
-        }
-        let start = free_at.max(now);
-        let end = start + job(start, &mut self.random);
-        self.workers.push(Reverse((end * 1e6) as i64));
-        Some((end - now, Reply::Status(200)))
+    pub(crate) fn capacity(self, capacity: Capacity) -> Self {
+        Self { capacity, ..self }
     }
 
-    fn admit(&mut self, calls: u32, now: f64) -> bool {
-        if self.window.0 != now.floor() {
-            self.window = (now.floor(), 0);
-        }
-        self.window.1 += 1;
-        self.window.1 <= calls
+    pub(crate) fn trouble(self, trouble: Trouble) -> Self {
+        Self { trouble, ..self }
     }
-}
 
-impl Reply {
-    async fn send(self, clock: Clock) -> Result<Response<Body>, BoxError> {
-        let error = |kind| io::Error::from(kind);
-        match self {
-            Self::Status(429) => {
-                let wait = clock.span(1.0).as_secs_f64().to_string();
-                Ok(Response::builder()
-                    .status(429)
-                    .header("retry-after", wait)
-                    .body(Body::empty())?)
-            }
-            Self::Status(status) => Ok(Response::builder().status(status).body(Body::empty())?),
-            // As a real client's connect error does, this proves that nothing was sent.
-            Self::Refused => {
-                Err(Error::new(error(io::ErrorKind::ConnectionRefused), Verdict::UNSENT).into())
-            }
-            Self::Reset => Err(error(io::ErrorKind::ConnectionReset).into()),
-            Self::Never => std::future::pending().await,
-        }
+    pub(crate) fn failure(self, failure: Failure) -> Self {
+        Self { failure, ..self }
     }
 }

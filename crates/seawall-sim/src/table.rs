@@ -1,11 +1,13 @@
 //! Subjects side by side.
 
-use std::fmt;
+use std::ops::RangeInclusive;
+use std::{fmt, io};
 
 use comfy_table::{Table, presets};
+use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::{Figure, Scenario, Target};
+use crate::{Conditions, Figure, Named, Scenario, Target};
 
 /// The results of several subjects. The first is no policy, and the last is the one that is judged.
 #[derive(Clone, Debug, Serialize)]
@@ -39,6 +41,31 @@ impl Comparison {
     /// A table with no rows yet.
     pub fn new(subjects: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { subjects: subjects.into_iter().map(Into::into).collect(), rows: Vec::new() }
+    }
+
+    /// Measures each subject on each scenario in virtual time, on every core.
+    ///
+    /// # Errors
+    /// If a runtime cannot be made.
+    pub fn run(
+        scenarios: &[Scenario],
+        subjects: &[Named<'_>],
+        conditions: Conditions,
+        seeds: RangeInclusive<u64>,
+    ) -> io::Result<Self> {
+        let measure = |scenario: &Scenario| {
+            let subjects = subjects.par_iter();
+            subjects
+                .map(|(_, subject)| scenario.measure(*subject, conditions, seeds.clone()))
+                .collect()
+        };
+        let results: Vec<Vec<_>> =
+            scenarios.par_iter().with_max_len(1).map(measure).collect::<io::Result<_>>()?;
+        let mut comparison = Self::new(subjects.iter().map(|(name, _)| *name));
+        for (scenario, results) in scenarios.iter().zip(results) {
+            comparison.add(scenario, &results);
+        }
+        Ok(comparison)
     }
 
     /// Adds a scenario, given each subject's figures for it.

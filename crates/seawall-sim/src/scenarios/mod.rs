@@ -1,51 +1,45 @@
-//! The scenarios.
+//! The fixed scenarios.
 //!
-//! Unless its name says otherwise, each has 200 calls a second from callers who wait 1 s, to a
-//! server that takes about 20 ms. Ten seconds of health are followed by sixty that are measured.
+//! Unless its name says otherwise, each has 200 calls a second to a server that takes about 20 ms,
+//! and ten seconds of health are followed by sixty that are measured. In [`faults`] and [`healthy`]
+//! the deadline is 1 s, and in [`outcomes`] it is Seawall's default.
 
 mod faults;
 mod healthy;
+mod outcomes;
 
-use http::Method;
+use std::sync::Arc;
 
 pub use self::faults::faults;
 pub use self::healthy::healthy;
+pub use self::outcomes::outcomes;
 use crate::backend::Backend;
-use crate::scenario::Layout;
+use crate::layout::Layout;
 use crate::traffic::Traffic;
-use crate::{Measure, Needs, Scenario, Target};
+use crate::{Measure, Scenario, Target};
 
 const END: f64 = 60.0;
 
+/// Every fixed scenario.
+#[must_use]
+pub fn all() -> Vec<Scenario> {
+    [faults(), healthy(), outcomes()].concat()
+}
+
 impl Scenario {
-    fn new(name: &'static str, backend: Backend) -> Self {
-        let traffic = Traffic {
-            rate: |_| 200.0,
-            peak: 200.0,
-            batch: 0,
-            period: -10.0..END,
-            patience: 1.0,
-            method: Method::GET,
-            operations: 1,
-            sends_deadline: false,
-            pause: 0.0,
-        };
-        Self {
-            name,
-            traffic,
-            backend,
-            layout: Layout::Client,
-            needs: Needs::default(),
-            targets: Vec::new(),
-        }
+    /// 200 calls a second, with a deadline of 1 s.
+    fn usual(name: &'static str, backend: Backend) -> Self {
+        Self::new(name, Traffic::steady(200.0, -10.0..END), backend).deadline(1.0)
     }
 
-    fn rate(self, peak: f64, rate: fn(f64) -> f64) -> Self {
-        self.with(|scenario| (scenario.traffic.peak, scenario.traffic.rate) = (peak, rate))
+    fn rate(self, peak: f64, rate: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Self {
+        self.with(|scenario| {
+            (scenario.traffic.peak, scenario.traffic.rate) = (peak, Arc::new(rate))
+        })
     }
 
-    fn patience(self, seconds: f64) -> Self {
-        self.with(|scenario| scenario.traffic.patience = seconds)
+    fn deadline(self, seconds: f64) -> Self {
+        self.with(|scenario| scenario.traffic.deadline = Some(seconds))
     }
 
     fn layout(self, layout: Layout) -> Self {
