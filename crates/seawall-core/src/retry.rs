@@ -14,8 +14,9 @@ const THROTTLED_BASE: Duration = Duration::from_secs(1);
 /// The most that is added to a hint, so that callers told the same time do not return together.
 const HINT_SPREAD: f64 = 0.2;
 
-/// Why a failed call was not tried again.
+/// The reason for giving up: why a failed call was not tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias("StopReason", "give up"))]
 #[non_exhaustive]
 pub enum Stop {
     /// The failure is not one that passes.

@@ -90,7 +90,7 @@ impl<L> ClientBuilder<L> {
         Self { protocol: Some(protocol), ..self }
     }
 
-    /// Answers from `ladder` when a call fails.
+    /// Answers from the fallback chain `ladder` when a call fails.
     pub fn fallback(self, ladder: Ladder<Http, Request<Body>>) -> Self {
         Self { ladder: Some(ladder), ..self }
     }

@@ -75,7 +75,7 @@ impl Client {
     }
 }
 
-/// As a service it can be a rung of another client's ladder, or deliver an outbox.
+/// As a service, it can be a fallback for another client, or deliver an outbox's requests.
 impl Service<Request<Body>> for Client {
     type Response = Response<Body>;
     type Error = Error;

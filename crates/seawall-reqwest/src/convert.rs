@@ -1,4 +1,4 @@
-//! Between reqwest's requests and responses and those of `http`.
+//! Converts between reqwest's requests and responses and those of `http`.
 
 use std::mem;
 use std::pin::Pin;
@@ -50,7 +50,8 @@ pub(crate) fn to_reqwest_request(
     *request.version_mut() = parts.version;
     *request.headers_mut() = parts.headers;
     let (given, kept) = match body.as_bytes() {
-        // A body in memory stays so, as reqwest follows a 307 or 308 with no other kind.
+        // A body in memory is passed as bytes, because reqwest does not follow a 307 or 308 with a
+        // stream.
         Some(bytes) => (bytes.clone().into(), Some(body)),
         None => (to_reqwest_body(body), None),
     };

@@ -1,4 +1,4 @@
-//! Between reqwest's errors and Seawall's.
+//! Converts between reqwest's errors and Seawall's.
 
 use std::error::Error as StdError;
 use std::{io, iter};
@@ -74,7 +74,8 @@ pub(crate) fn of_attempt(error: reqwest::Error, may_have_redirected: bool) -> Er
         usual
     };
     if may_have_redirected {
-        // Whatever a GOAWAY proves, it proves only of the last hop.
+        // A GOAWAY is evidence about the last hop only, and an earlier one may have applied the
+        // request.
         let mut verdict = verdict.with_effect(Effect::Unknown);
         verdict.turnover = verdict.turnover.map(|_| Turnover::Closed);
         Error::new(error, verdict)

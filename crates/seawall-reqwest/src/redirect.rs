@@ -37,7 +37,7 @@ pub(crate) fn watched(policy: Policy) -> (Policy, Watch) {
     (watched, watch)
 }
 
-/// Two stretches of a request's way as one, which kept the request only if both did.
+/// Combines two runs of redirects. The method and body were kept only if both runs kept them.
 pub(crate) fn both(first: Option<Redirected>, then: Option<Redirected>) -> Option<Redirected> {
     first.into_iter().chain(then).min_by_key(|redirected| redirected.kept_request)
 }

@@ -53,7 +53,7 @@ impl RequestBuilder {
     }
 }
 
-/// What is sent.
+/// The methods that set what is sent.
 impl RequestBuilder {
     /// Adds a header.
     pub fn header<K, V>(self, name: K, value: V) -> Self
@@ -121,7 +121,7 @@ impl RequestBuilder {
     }
 }
 
-/// How the policy treats it.
+/// The methods that set how the policy treats the request.
 impl RequestBuilder {
     /// Starts again from `options`, which the methods below then change.
     pub fn options(self, options: Options) -> Self {

@@ -113,14 +113,15 @@ impl Future for TransportFuture {
             response.extensions_mut().insert(redirected);
         }
         if may_have_redirected {
-            vouch_for_earlier_hops(&mut response);
+            account_for_earlier_hops(&mut response);
         }
         Poll::Ready(Ok(response))
     }
 }
 
-/// A 429 says that the last hop was not applied, and nothing of the POST that led to it.
-fn vouch_for_earlier_hops(response: &mut Response<Body>) {
+/// A 429 shows that the last hop was not applied, but the POST that was redirected to it may have
+/// been.
+fn account_for_earlier_hops(response: &mut Response<Body>) {
     let mut report = Report::of(response.extensions()).clone();
     report.effect =
         if response.status().as_u16() < 400 { Effect::Applied } else { Effect::Unknown };

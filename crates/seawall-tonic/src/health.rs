@@ -1,4 +1,4 @@
-//! `grpc.health.v1`.
+//! The standard gRPC health service, `grpc.health.v1`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
-/// How often a watcher's status is looked at.
+/// How often the status is checked for a `Watch` call.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The standard health service, answering from `probes`.

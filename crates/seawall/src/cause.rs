@@ -17,9 +17,25 @@ pub(crate) fn find<E: StdError + 'static>(error: &Dyn) -> Option<&E> {
     chain(error).find_map(Dyn::downcast_ref)
 }
 
-/// The I/O error nearest the fault. Those above it are often mere wrappers.
-pub(crate) fn innermost_io(error: &Dyn) -> Option<&io::Error> {
-    chain(error).filter_map(Dyn::downcast_ref).last()
+/// A cause that is one of Seawall's own fixed sentences.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Fixed(pub(crate) &'static str);
+
+/// Describes the cause nearest the fault whose text is known to hold no URL, header or payload.
+pub(crate) fn safe_text(error: &Dyn) -> Option<String> {
+    let text = |error: &Dyn| {
+        if let Some(io) = error.downcast_ref::<io::Error>() {
+            // Only the operating system's own messages are fixed. Any code can make the others.
+            return Some(io.raw_os_error().map_or(io.kind().to_string(), |_| io.to_string()));
+        }
+        if let Some(h2) = error.downcast_ref::<h2::Error>() {
+            // Its own text would include whatever debug data the peer sent.
+            return h2.reason().map(|reason| format!("HTTP/2: {reason}"));
+        }
+        (error.is::<hyper::Error>() || error.is::<Fixed>()).then(|| error.to_string())
+    };
+    chain(error).filter_map(text).last()
 }
 
 /// `io::Error` and `h2::Error` both hide the error that they wrap.

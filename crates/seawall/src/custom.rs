@@ -59,7 +59,8 @@ struct Hooks<Req, Res> {
 }
 
 impl<Req, Res> Custom<Req, Res> {
-    /// The protocol with nothing set.
+    /// Makes the protocol with the default classification, under which no request is safe to
+    /// repeat.
     pub fn new() -> Self {
         Self { safety: Safety::Write, hooks: None, output: PhantomData }
     }

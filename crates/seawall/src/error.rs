@@ -1,9 +1,9 @@
 //! The one error type.
 
 use std::error::Error as StdError;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use seawall_core::retry::Stop;
 use seawall_core::{Effect, Verdict};
@@ -13,8 +13,9 @@ use crate::{BoxError, ErrorKind, SettingsError, TimeLimit, cause};
 
 /// Why a call failed. It is the same type however many layers are stacked.
 ///
-/// `Display` and `Debug` show names, kinds and numbers. They leave out the cause's own text,
-/// which may hold a URL or a credential; reach that through [`Error::cause`] or `source()`.
+/// `Display` and `Debug` say what happened and what to do about it. They quote the cause only if
+/// its text is known to hold no secret, as that of an operating system's error or of hyper's does.
+/// Any other may hold a URL or a credential, so reach it through [`Error::cause`] or `source()`.
 #[derive(Clone)]
 pub struct Error(pub(crate) Box<Details>);
 
@@ -33,7 +34,7 @@ pub(crate) struct Details {
     /// nothing else can have happened, so the effect is that of the layer's own request.
     pub(crate) returned_by: Option<typeid::ConstTypeId>,
     pub(crate) cause: Option<Arc<Cause>>,
-    /// Stands first in the source chain, for libraries that look there for a type of their own.
+    /// This comes first in the source chain, because tonic looks there for a `Status`.
     pub(crate) facade: Option<Arc<dyn StdError + Send + Sync>>,
     pub(crate) rungs: Vec<(Arc<str>, Error)>,
 }
@@ -95,7 +96,8 @@ impl Error {
         }
     }
 
-    /// Speaks for a service that may have done other work before the step that failed.
+    /// Makes the effect unknown, unless the error came straight from the next Seawall layer. Any
+    /// other service may have done work of its own before the call that failed.
     pub(crate) fn for_whole_service(mut self, is_next_layer: bool) -> Self {
         if !is_next_layer {
             self.0.verdict.effect = Effect::Unknown;
@@ -104,8 +106,8 @@ impl Error {
         self
     }
 
-    /// Applies the user's verdict on the cause. That speaks of one attempt, so what an inner
-    /// layer learned from all of them stays.
+    /// Applies the user's verdict on the cause. That verdict is about one attempt, so the effect
+    /// that an inner layer gathered from several is kept.
     pub(crate) fn reclassify(&mut self, mut verdict: Verdict) {
         verdict.spent |= self.0.verdict.spent;
         if self.0.attempts > 1 || !self.0.rungs.is_empty() {
@@ -187,7 +189,7 @@ impl Error {
         self.0.verdict.hint
     }
 
-    /// The fallback rungs that were tried and failed too, by name and in order.
+    /// The fallbacks ([rungs](crate::Rung)) that were tried and failed too, by name and in order.
     pub fn rungs(&self) -> impl ExactSizeIterator<Item = (&str, &Error)> {
         self.0.rungs.iter().map(|(name, error)| (&**name, error))
     }
@@ -250,8 +252,8 @@ impl fmt::Display for Error {
         if let Some(problem) = self.cause::<SettingsError>() {
             return write!(f, ": {problem}");
         }
-        if let Some(io) = self.inner_error().and_then(cause::innermost_io).map(io::Error::kind) {
-            write!(f, " ({io})")?;
+        if let Some(cause) = self.inner_error().and_then(cause::safe_text) {
+            write!(f, " ({cause})")?;
         }
         if *in_body {
             f.write_str(" in the response body")?;
@@ -263,6 +265,7 @@ impl fmt::Display for Error {
                 _ => Ok(()),
             };
         }
+        kind.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))?;
         write!(f, " [attempts: {attempts}, effect: {}", self.effect().as_str())?;
         stop.map_or(Ok(()), |stop| write!(f, ", not retried: {stop}"))?;
         f.write_str("]")?;

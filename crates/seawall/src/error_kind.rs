@@ -11,9 +11,9 @@ pub enum ErrorKind {
     /// The dependency answered with this HTTP status. Such a response is returned as it is, so
     /// only fallbacks, events and [`Error::for_status`](crate::Error::for_status) give this kind.
     HttpStatus(u16),
-    /// The same, for a gRPC status code.
+    /// The dependency answered with this gRPC status code. That too is returned as a response.
     GrpcStatus(u8),
-    /// The same, for a value of your own that your classifier called a failure.
+    /// The service returned a value that your classifier called a failure.
     BadResponse,
     /// A validator found the answer [partial](crate::Validity::Partial).
     Partial,
@@ -28,11 +28,12 @@ pub enum ErrorKind {
     OutcomeUnknown,
     /// Time ran out.
     Timeout(TimeLimit),
-    /// The circuit is open, so the request was not sent.
+    /// The circuit breaker is open, so the request was not sent.
     CircuitOpen,
-    /// The bulkhead has no room for the request in time, so it was not sent.
+    /// The bulkhead (the concurrency limit) had no slot for the request in time, so it was not
+    /// sent.
     BulkheadFull,
-    /// Its turn under `pace` would come too late, so the request was not sent.
+    /// The rate limit (`pace`) would have held the request past its deadline, so it was not sent.
     RateLimited,
     /// A setting or an option cannot be used. The [cause](crate::Error::cause) is a
     /// [`SettingsError`](crate::SettingsError).
@@ -44,6 +45,21 @@ impl ErrorKind {
     #[must_use]
     pub const fn is_refusal(self) -> bool {
         matches!(self, Self::CircuitOpen | Self::BulkheadFull | Self::RateLimited)
+    }
+
+    /// What to do about it, where the kind alone tells.
+    pub(crate) const fn advice(self) -> Option<&'static str> {
+        Some(match self {
+            Self::TooLarge => "raise `buffer_response`",
+            Self::OutcomeUnknown => "ask the dependency before sending it again",
+            Self::RateLimited => "make fewer calls, or raise `pace.rate` or `bulkhead.queue`",
+            Self::CircuitOpen => "try again once the dependency has recovered or been reset",
+            Self::BulkheadFull => "make fewer calls, or raise `bulkhead.limit` or `bulkhead.queue`",
+            Self::Timeout(TimeLimit::Inherited) => "only the caller can allow more time",
+            Self::Timeout(TimeLimit::Connect) => "check the address, or raise that limit",
+            Self::Timeout(_) => "raise it if the dependency is healthy but slow",
+            _ => return None,
+        })
     }
 
     /// The name used in events, labels and headers.
@@ -78,16 +94,12 @@ impl fmt::Display for ErrorKind {
             Self::Partial => f.write_str("the answer was partial"),
             Self::Stale => f.write_str("the answer was stale"),
             Self::Invalid => f.write_str("the answer was invalid"),
-            Self::TooLarge => {
-                f.write_str("the answer is too long to validate; raise `buffer_response`")
-            }
+            Self::TooLarge => f.write_str("the answer is too long to validate"),
             Self::OutcomeUnknown => f.write_str("whether the write was applied is still unknown"),
-            Self::RateLimited => f.write_str("`pace` has no turn for the call in time"),
+            Self::RateLimited => f.write_str("the rate limit has no turn for the call in time"),
             Self::Timeout(limit) => write!(f, "{limit} ran out"),
             Self::CircuitOpen => f.write_str("the circuit is open"),
-            Self::BulkheadFull => {
-                f.write_str("the bulkhead is full; see `bulkhead.limit` and `bulkhead.queue`")
-            }
+            Self::BulkheadFull => f.write_str("the bulkhead is full"),
             Self::Misconfigured => f.write_str("a setting cannot be used"),
         }
     }
@@ -96,7 +108,8 @@ impl fmt::Display for ErrorKind {
 /// The limit that ran out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-// A whole word, since it is written and then copied with its time on every call.
+// It fills a machine word, because every call copies it beside a time just after writing it, and a
+// narrower write would stall that copy.
 #[repr(u64)]
 pub enum TimeLimit {
     /// `deadline.total`, or the request's own timeout.

@@ -1,4 +1,4 @@
-//! All that the layers know of a request or a response.
+//! The traits through which the layers read requests and responses of any type.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -32,7 +32,7 @@ pub trait Protocol<Req>: Clone + Sealed {
     #[doc(hidden)]
     type Saved;
 
-    /// Whose state the request falls under, and what may be done with it.
+    /// Finds the request's key, and whether the request is safe to repeat.
     #[doc(hidden)]
     fn inspect<'r>(&mut self, request: &'r Req) -> (Target<'r>, Intent);
 
@@ -42,7 +42,8 @@ pub trait Protocol<Req>: Clone + Sealed {
         None
     }
 
-    /// Makes sure that the request carries an idempotency key. `None` if it has no place for one.
+    /// Makes sure that the request carries an idempotency key. Returns `None` if this protocol
+    /// cannot carry one.
     #[doc(hidden)]
     fn attach_key(&self, _request: &mut Req) -> Result<Option<Arc<str>>, SettingsError> {
         Ok(None)
@@ -54,10 +55,10 @@ pub trait Protocol<Req>: Clone + Sealed {
         Requested::default()
     }
 
-    /// Writes what the dependency should know of this attempt. `false` if too little time is
-    /// left to say.
+    /// Writes the deadline and the attempt's number into the request. Returns `false` if the time
+    /// left is too short for the header to express.
     #[doc(hidden)]
-    fn write_attempt(&self, _request: &mut Req, _stamp: AttemptInfo<'_>) -> bool {
+    fn write_attempt(&self, _request: &mut Req, _attempt: AttemptInfo<'_>) -> bool {
         true
     }
 
@@ -65,8 +66,8 @@ pub trait Protocol<Req>: Clone + Sealed {
     #[doc(hidden)]
     fn describe(&self, _request: &Req, _span: &Span) {}
 
-    /// How many bytes of the response are read before it counts, and for how long at most.
-    /// `None` if it counts as it is.
+    /// How many bytes of the response must be read before it is classified, and for how long at
+    /// most. Returns `None` if its head is enough.
     #[doc(hidden)]
     fn validation_limit(
         &self,
@@ -82,7 +83,7 @@ pub trait Protocol<Req>: Clone + Sealed {
     fn poll_validate(
         &self,
         _response: &mut Self::Response,
-        _cap: usize,
+        _limit: usize,
         _cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -91,13 +92,14 @@ pub trait Protocol<Req>: Clone + Sealed {
     #[doc(hidden)]
     fn verdict(&self, response: &Self::Response, settings: &Settings) -> Verdict;
 
-    /// How much of a response that is being vetted has arrived.
+    /// How much of a response that is being validated has arrived.
     #[doc(hidden)]
     fn bytes_read(&self, _response: &Self::Response) -> usize {
         0
     }
 
-    /// What an answer really says, given that an earlier attempt of the write may have been applied.
+    /// Classifies a response again, given that an earlier attempt of the write may have been
+    /// applied and may be the reason for it.
     #[doc(hidden)]
     fn reconsider(
         &self,
@@ -108,7 +110,7 @@ pub trait Protocol<Req>: Clone + Sealed {
         None
     }
 
-    /// Corrects the effect of a failed attempt by what became of its body.
+    /// Corrects the effect of a failed attempt, using whether a connection read its request body.
     #[doc(hidden)]
     fn prove(&self, _saved: &Self::Saved, _error: &Error, _verdict: &mut Verdict) {}
 
@@ -131,7 +133,7 @@ pub trait Protocol<Req>: Clone + Sealed {
         None
     }
 
-    /// Hands the response's body what must last until it ends.
+    /// Moves the permits and the deadline into the response body, so that they last until it ends.
     #[doc(hidden)]
     fn watch(&self, _response: &mut Self::Response, _permits: &mut Permits, _terms: BodyTerms) {}
 
@@ -160,7 +162,7 @@ pub trait Replay<Req>: Protocol<Req> {
         terms: SaveTerms<'_>,
     ) -> Self::Saved;
 
-    /// Whether a restored request would be whole.
+    /// Whether a restored request would still have all of its body.
     #[doc(hidden)]
     fn is_whole(_saved: &Self::Saved) -> bool {
         true
@@ -176,7 +178,7 @@ pub trait Replay<Req>: Protocol<Req> {
     #[doc(hidden)]
     fn hand_over(_request: &mut Req, _terms: &Handover) {}
 
-    /// The request's place among the copies that `fallback.stale_for` keeps.
+    /// The request's slot in the cache that `fallback.stale_for` turns on.
     #[doc(hidden)]
     fn cache_slot(
         _request: &mut Req,
@@ -185,7 +187,8 @@ pub trait Replay<Req>: Protocol<Req> {
         None
     }
 
-    /// The request again. Whatever is missing from it fails when read.
+    /// Rebuilds the request. If part of its body was not recorded, reading that part gives an
+    /// error.
     #[doc(hidden)]
     fn restore(saved: &mut Self::Saved) -> Option<Req>;
 
@@ -195,14 +198,14 @@ pub trait Replay<Req>: Protocol<Req> {
         Poll::Ready(())
     }
 
-    /// Lets go of whatever has not been shelved.
+    /// Drops the part of the body that has not been drained, which frees its connection.
     #[doc(hidden)]
     fn stop_draining(_response: &mut Self::Response) {}
 }
 
 /// A [`Protocol`] with a form whose results can say that they are degraded.
 pub trait Markable {
-    /// That form.
+    /// The protocol whose results carry that mark.
     type Marked;
 
     #[doc(hidden)]
@@ -211,7 +214,7 @@ pub trait Markable {
 
 /// Keeps the set of protocols closed, so that the traits can grow.
 pub trait Sealed {
-    /// What a layer that stands alone starts from.
+    /// The settings that a layer starts from when it is made on its own.
     fn default_settings() -> Settings {
         Settings::default()
     }
@@ -225,13 +228,14 @@ pub trait Sealed {
 pub struct AttemptInfo<'a> {
     /// The time left, unless there is no deadline or the response is a stream.
     pub(crate) remaining: Option<Duration>,
-    /// Progress would renew that time.
+    /// Progress in a body would extend `remaining`.
     pub(crate) is_renewable: bool,
     /// The time left until the deadline that nothing renews, if there is one.
     pub(crate) fixed: Option<Duration>,
     /// The request body is a stream that has not ended.
     pub(crate) is_uploading: bool,
-    /// How to write that, if this is a deadline layer. Other layers refresh what they find.
+    /// The settings that say which header to write, if this is a deadline layer. Other layers only
+    /// update a header that is already there.
     pub(crate) effective: Option<&'a Effective>,
     pub(crate) previous_attempts: u32,
 }
@@ -271,9 +275,9 @@ pub struct Handover {
     pub(crate) shares_keys: bool,
 }
 
-/// One request's place in a cache of stale copies.
+/// One request's slot in a cache of stale copies.
 pub trait CacheSlot<Res>: Send + Sync {
-    /// Takes note of the dependency's own answer.
+    /// Stores the dependency's own response, or removes the copy that it outdates.
     fn keep(self: Box<Self>, response: &mut Res);
 
     /// A copy and its age, if there is one that may stand in after `failure`.

@@ -8,7 +8,7 @@ use seawall_core::retry::Stop;
 
 use crate::ErrorKind;
 
-/// How a response was come by.
+/// What it took to get a response: the attempts, their effect, and any fallback.
 ///
 /// For HTTP, see [`Report::of`]. For your own types, see [`Reported`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Report {
     pub(crate) const UNSENT: Self =
         Self { attempts: 0, effect: Effect::NotApplied, ..Self::UNEVENTFUL };
 
-    /// One attempt, which was answered.
+    /// The report of a call that was answered on its first attempt.
     pub(crate) const UNEVENTFUL: Self = Self {
         attempts: 1,
         stop: None,
@@ -52,13 +52,13 @@ pub struct Degraded {
     pub age: Option<Duration>,
 }
 
-/// A value of your own, with the report that it has no room for.
+/// A value of your own together with its [`Report`], since it has no extensions to carry one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reported<T> {
     /// The value.
     pub value: T,
-    /// How it was come by.
+    /// What it took to get the value.
     pub report: Report,
 }
 

@@ -6,6 +6,7 @@ use crate::{Error, ErrorKind};
 
 /// A validator's finding. Anything but `Healthy` is withheld from the caller and from the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Validity {
     /// It is what was asked for.
     Healthy,

@@ -13,7 +13,7 @@ use crate::{Dependency, Policy, SettingsError};
 /// The most dependencies that are told apart, beyond those that the policy names.
 const MAX_UNDECLARED: usize = 10_000;
 
-/// The name that further ones share.
+/// The name that any dependencies beyond that number share.
 const OVERFLOW: &str = "other";
 
 /// A service's failure policy: its server stack, and a client stack for each dependency.
@@ -89,7 +89,7 @@ impl Seawall {
     /// calls in flight finish under the old settings.
     ///
     /// # Errors
-    /// The first setting that cannot be used, or that has already been read for good: the
+    /// The first setting that cannot be used, or that only a restart could apply: the
     /// `deadline.connect` of a dependency in use, or the `fallback.stale_bytes` of a cache in use.
     /// The old policy stays in force.
     pub fn set_policy(&self, policy: Policy) -> Result<(), SettingsError> {

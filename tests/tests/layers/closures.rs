@@ -85,3 +85,20 @@ async fn errors_do_not_nest_and_show_nothing_secret() {
     assert!(std::error::Error::source(&error).unwrap().is::<io::Error>());
     assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_quotes_only_a_cause_that_can_hold_no_secret_and_says_what_to_do() {
+    let shown = async |cause: fn() -> BoxError| {
+        let failing = CircuitLayer::http().layer(upstream([fail(cause)]));
+        failing.send(get()).await.unwrap_err().to_string()
+    };
+    let of_system = shown(|| std::io::Error::from_raw_os_error(24).into()).await;
+    assert!(of_system.contains("(os error 24)"), "{of_system}");
+    let of_peer = shown(|| h2::Error::from(h2::Reason::ENHANCE_YOUR_CALM).into()).await;
+    assert!(of_peer.contains("HTTP/2: detected excessive load"), "{of_peer}");
+    let of_user = shown(|| std::io::Error::other("hunter2").into()).await;
+    assert!(of_user.contains("other error") && !of_user.contains("hunter2"), "{of_user}");
+
+    let late = DeadlineLayer::http(ms(5)).layer(upstream([hang()])).send(get()).await.unwrap_err();
+    assert!(late.to_string().contains("`deadline.total` ran out; raise it"), "{late}");
+}

@@ -64,18 +64,18 @@ enum Turn {
 }
 
 /// A place among the requests in progress, for as long as it is held.
-pub(super) type Place = OwnedSemaphorePermit;
+pub(super) type RunPermit = OwnedSemaphorePermit;
 
 type Reply<T> = oneshot::Sender<Result<Ran<T>, Refused>>;
 
 impl Ledger {
-    pub(super) fn admit(&self) -> Result<Place, Refusal> {
+    pub(super) fn admit(&self) -> Result<RunPermit, Refusal> {
         self.places.clone().try_acquire_owned().map_err(|_| Refusal::Unavailable)
     }
 
     pub(super) async fn run<T, F>(
         &self,
-        place: Place,
+        place: RunPermit,
         request: Keyed,
         handler: impl FnOnce(Receipt) -> F + Send + 'static,
     ) -> Result<Ran<T>, Refused>

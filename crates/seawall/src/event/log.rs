@@ -23,7 +23,8 @@ pub(super) struct Log(Mutex<HashMap<&'static str, Allowance, foldhash::fast::Fix
 struct Allowance {
     renews: Time,
     left: u32,
-    /// Events logged at `DEBUG` since the last that was not.
+    /// How many events have been demoted to `DEBUG` since the last one that was logged at its own
+    /// level.
     quieted: u64,
 }
 

@@ -61,13 +61,13 @@ pub enum EventKind<'a> {
     /// A request would have been turned away or held back, but for `observe_only`.
     #[non_exhaustive]
     WouldRefuse {
-        /// What would have done so.
+        /// The refusal that it would have got.
         reason: ErrorKind,
     },
-    /// An adaptive bulkhead has tightened, or has let go.
+    /// An adaptive bulkhead has begun to limit concurrency, or has stopped.
     #[non_exhaustive]
     Adapted {
-        /// The limit that it starts from. `None` once it has let go.
+        /// The limit that it starts from, or `None` if it has stopped.
         limit: Option<u32>,
     },
     /// Time ran out.
@@ -96,7 +96,7 @@ pub enum EventKind<'a> {
     },
     /// There was no room for a new key, so the call shares a limit and has no circuit.
     KeysExhausted,
-    /// No stale copy was kept, because nothing says that the response could be anyone's.
+    /// No stale copy was kept, because nothing showed that the request carried no credentials.
     StaleUnwitnessed,
     /// A call through a standard stack has its response head or its error. It is not logged.
     #[non_exhaustive]

@@ -30,7 +30,7 @@ impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Observer for F {
 #[derive(Default)]
 pub(crate) struct Observers {
     all: ArcSwap<Vec<Arc<dyn Observer>>>,
-    /// Cheaper for every call to read than `all`.
+    /// Every call asks whether there are observers, and this flag is cheaper to read than `all`.
     has_any: AtomicBool,
 }
 

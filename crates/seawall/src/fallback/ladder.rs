@@ -9,7 +9,7 @@ use super::Rung;
 use super::rung::Source;
 use crate::protocol::Protocol;
 
-/// Fallbacks that are tried in order, until one answers.
+/// A fallback chain: each fallback, called a [`Rung`], is tried in order until one answers.
 ///
 /// If none may be tried, the caller gets the primary's own response or error. If some are tried
 /// and all fail, it gets one error that [lists them](crate::Error::rungs).
@@ -80,7 +80,8 @@ impl<P: Protocol<Req>, Req> Ladder<P, Req> {
 }
 
 impl Rotation {
-    /// Each member earns its weight, and the richest pays for the turn. That spreads turns evenly.
+    /// This is smooth weighted round-robin. Each member gains its weight in credit, and the one
+    /// with the most goes first and pays the sum of the weights, which spreads the turns evenly.
     fn next_leader(&self) -> Option<usize> {
         let mut members = self.members.lock();
         members.iter_mut().for_each(|(weight, credit)| *credit += *weight);

@@ -1,4 +1,4 @@
-//! Asks the authority what became of a write.
+//! A fallback that finds out whether a write was applied, by asking whoever has the record of it.
 
 use std::sync::Arc;
 
@@ -6,11 +6,13 @@ use seawall_core::{Effect, Verdict};
 
 use super::Rung;
 use super::rung::{Answering, Source};
+use crate::cause::Fixed;
 use crate::protocol::{Protocol, Receive};
 use crate::{BoxError, Error, ErrorKind};
 
-/// What the authority says of a write whose effect was unknown.
+/// What became of a write whose effect was unknown, according to the system that has the record.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reconciled<T> {
     /// It was applied, with this result.
     Completed(T),
@@ -20,18 +22,21 @@ pub enum Reconciled<T> {
     Unknown,
 }
 
+/// Tells the ladder to send the write again.
 #[derive(Debug, thiserror::Error)]
-#[error("the write was never started, and cannot be sent again")]
+#[error("the write was never started")]
 pub(super) struct NotStarted;
 
 impl NotStarted {
     pub(super) fn into_error(self) -> Error {
-        Error::new(self, Verdict::PERMANENT.with_effect(Effect::NotApplied))
+        let cause = Fixed("the write was never started, so it is safe to make the call again");
+        Error::new(cause, Verdict::PERMANENT.with_effect(Effect::NotApplied))
     }
 }
 
 impl<P: Protocol<Req>, Req> Rung<P, Req> {
-    /// Asks `authority` about a write whose effect is unknown. Other failures pass it by.
+    /// Asks `authority` about a write whose effect is unknown. The rung is skipped for any other
+    /// failure.
     ///
     /// A completed write's result is returned as the real answer. One that was never started is
     /// sent again after any hint, unless `retry.attempts` have been made. Otherwise this rung fails with

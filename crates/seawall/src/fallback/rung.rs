@@ -18,7 +18,8 @@ type FindSlot<Req, Res> = Arc<dyn Fn(&Req) -> Box<dyn CacheSlot<Res>> + Send + S
 type Rewrite<Req> = Arc<dyn Fn(&mut Req) + Send + Sync>;
 type Condition = Arc<dyn Fn(&Error) -> bool + Send + Sync>;
 
-/// One fallback: a value, a function, another service or a stale copy. Its name marks what it answers.
+/// One fallback in a [`Ladder`](super::Ladder): a value, a function, another service or a stale
+/// copy. A response that it gives is marked as degraded, with the rung's name.
 #[doc(alias = "fallback")]
 #[must_use]
 pub struct Rung<P: Protocol<Req>, Req> {
@@ -36,7 +37,7 @@ pub(super) enum Source<Req, Res> {
     Function(Answer<Req, Res>),
     Service(Answer<Req, Res>),
     Reconcile(Answer<Req, Res>),
-    /// From the user's own cache, or else from the dependency's.
+    /// A stale copy from the user's own cache or, with `None`, from the dependency's.
     Stale(Option<FindSlot<Req, Res>>),
 }
 
@@ -143,7 +144,7 @@ impl<P: Protocol<Req>, Req> Clone for Rung<P, Req> {
             Source::Function(answer) => Source::Function(answer.clone()),
             Source::Service(answer) => Source::Service(answer.clone()),
             Source::Reconcile(answer) => Source::Reconcile(answer.clone()),
-            Source::Stale(place) => Source::Stale(place.clone()),
+            Source::Stale(find_slot) => Source::Stale(find_slot.clone()),
         };
         Self {
             name: self.name.clone(),

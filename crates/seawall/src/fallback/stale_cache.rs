@@ -104,10 +104,10 @@ impl<P: Protocol<Req, Response: Clone + Send + Sync + 'static>, Req> Rung<P, Req
         key: impl Fn(&Req) -> K + Send + Sync + 'static,
     ) -> Self {
         let cache = cache.clone();
-        let place = move |request: &Req| -> Box<dyn CacheSlot<P::Response>> {
+        let find_slot = move |request: &Req| -> Box<dyn CacheSlot<P::Response>> {
             Box::new(Slot(cache.clone(), key(request)))
         };
-        Self::of(name, Source::Stale(Some(Arc::new(place))))
+        Self::of(name, Source::Stale(Some(Arc::new(find_slot))))
     }
 }
 

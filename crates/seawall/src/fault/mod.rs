@@ -26,7 +26,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tower_layer::Layer;
 
-pub use self::reply::{AnyReply, HttpReply};
+pub use self::reply::{AnyReply, HttpReply, Reply};
 pub use self::service::Faulty;
 
 /// What happens to one call.

@@ -1,4 +1,4 @@
-//! What a fault makes of a response.
+//! How a fault is turned into a response or an error.
 
 use std::io;
 use std::pin::Pin;
@@ -20,12 +20,22 @@ pub struct HttpReply;
 #[derive(Clone, Copy, Debug)]
 pub struct AnyReply;
 
-pub trait Reply<Res> {
+/// How a [`FaultLayer`](super::FaultLayer) treats responses of type `Res`. It is implemented by
+/// [`HttpReply`] and [`AnyReply`] only.
+pub trait Reply<Res>: Sealed {
+    /// The response that the caller gets.
     type Response;
 
+    #[doc(hidden)]
     fn status(status: StatusCode, hint: Option<Duration>) -> Result<Self::Response, BoxError>;
+    #[doc(hidden)]
     fn pass(response: Res, reset_after: Option<usize>) -> Result<Self::Response, BoxError>;
 }
+
+pub trait Sealed {}
+
+impl Sealed for HttpReply {}
+impl Sealed for AnyReply {}
 
 pub(super) fn reset() -> io::Error {
     io::ErrorKind::ConnectionReset.into()

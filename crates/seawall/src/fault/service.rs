@@ -37,7 +37,8 @@ where
         let (fault, fresh) = (self.layer.next_fault(), self.inner.clone());
         let mut ready = mem::replace(&mut self.inner, fresh);
         let own_type = typeid::ConstTypeId::of::<Self>();
-        // The inner service was not called, so an injected error speaks for this whole service.
+        // The inner service was not called, so an injected error's effect is the effect of this
+        // whole service.
         let injected = move |mut error: BoxError| {
             if let Some(error) = error.downcast_mut::<Error>() {
                 error.0.returned_by = Some(own_type);

@@ -1,4 +1,4 @@
-//! What a policy comes to, and where each value came from.
+//! The effective value of every setting, and where each came from.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,7 +88,8 @@ impl LoadedPolicy {
         self.unmatched_operations().chain(self.deadlines_beyond_the_servers()).collect()
     }
 
-    /// The server's operations that have no route, and are named as no request is by itself.
+    /// The server's operations that no request can reach, because they have no route and their name
+    /// is neither a path nor a gRPC method.
     fn unmatched_operations(&self) -> impl Iterator<Item = String> {
         let is_unmatched = |table: &&Table| {
             let is_request_name =

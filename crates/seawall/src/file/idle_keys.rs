@@ -1,4 +1,4 @@
-//! Refuses keys that stand in the right table, but that other keys leave with nothing to do.
+//! Refuses keys that are in the right table, but that have no effect because of other keys.
 
 use std::iter;
 

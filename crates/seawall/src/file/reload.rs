@@ -56,9 +56,13 @@ impl Seawall {
     /// As for [`from_files`](Self::from_files), or if it was not made from files, or if a setting
     /// has changed that only a restart can apply. The last good policy stays in force.
     pub fn reload(&self) -> Result<(), LoadError> {
-        let origin = self
-            .files()
-            .ok_or_else(|| LoadError::new("the policy", None, "has no files to reload"))?;
+        let origin = self.files().ok_or_else(|| {
+            LoadError::new(
+                "the policy",
+                None,
+                "has no files to reload; make it with `Seawall::from_file`",
+            )
+        })?;
         self.apply(origin, origin.files.read())
     }
 

@@ -73,7 +73,8 @@ impl Classifier {
         let by_grpc = if self.grpc { grpc::verdict(headers) } else { None };
         let mut verdict = by_grpc.unwrap_or_else(|| status::verdict(status, headers));
         let is_refusal = status.as_u16() >= 400 || by_grpc.is_some();
-        // A server that admits to not knowing is believed over what its status would suggest.
+        // A server that states that the effect is unknown is believed, even if its status would
+        // suggest that nothing was applied.
         if is_refusal && super::stated_effect(headers) == Some(Effect::Unknown) {
             verdict.effect = Effect::Unknown;
         }

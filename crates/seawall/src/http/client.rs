@@ -163,16 +163,16 @@ impl<B: 'static> Protocol<Request<B>> for Http {
         settings: &Settings,
         intent: &Intent,
     ) -> Option<(usize, Nanos)> {
-        validation::cap(&self.classifier, response, settings, intent)
+        validation::limit(&self.classifier, response, settings, intent)
     }
 
     fn poll_validate(
         &self,
         response: &mut Response<Body>,
-        cap: usize,
+        limit: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        validation::poll(&self.classifier, response, cap, cx)
+        validation::poll(&self.classifier, response, limit, cx)
     }
 
     #[inline]

@@ -12,8 +12,8 @@ use crate::http::grpc;
 use crate::request::Safety;
 use crate::{Body, Error, ErrorKind};
 
-/// What `response` really says, given that an earlier attempt of the write may have been applied.
-/// `None` if it can be taken at its word.
+/// Classifies `response` again, given that an earlier attempt of the write may have been applied.
+/// Returns `None` if the usual verdict stands.
 pub(super) fn reconsider(
     response: &Response<Body>,
     method: &Method,

@@ -1,4 +1,4 @@
-//! Readies a request for another provider.
+//! Removes credentials from a request before a fallback sends it to another provider.
 
 use std::mem;
 
@@ -38,7 +38,7 @@ pub(super) fn strip<B>(request: &mut Request<B>, terms: &Handover) {
     }
 
     #[cfg(feature = "stale")]
-    super::stale::dismiss(request);
+    super::stale::remove_check(request);
 
     let mut uri = mem::take(request.uri_mut()).into_parts();
     uri.authority = uri.authority.and_then(|authority| {

@@ -9,11 +9,13 @@ use seawall_core::{Effect, Verdict};
 use super::headers::retry;
 use crate::{Body, Error, ErrorKind};
 
-/// Stays on a response that stands for an error, for the layers further out.
+/// An extension on a response that was made from an error, so that outer layers can classify the
+/// error.
 #[derive(Clone)]
 struct Rendered {
     error: Error,
-    /// If the status has changed since, someone has made the response their own.
+    /// The status that it was given. If that has changed, other code has replaced the answer and
+    /// the error no longer applies.
     status: StatusCode,
 }
 
@@ -23,7 +25,7 @@ impl Error {
         self.retry_after().or(self.kind().is_refusal().then_some(Duration::from_secs(1)))
     }
 
-    /// What a server tells its caller, with nothing of its insides.
+    /// What a server tells its caller. It is fixed text, so that no internal name or address leaks.
     pub(crate) fn public_message(&self) -> &'static str {
         match self.kind() {
             ErrorKind::BulkheadFull | ErrorKind::RateLimited => "The service is overloaded.",

@@ -49,7 +49,8 @@ impl Error {
         let report = Report::of(extensions);
         let verdict = match extensions.get() {
             Some(Classified(verdict)) => verdict.with_effect(report.effect),
-            // Earlier attempts are not known of, so a refusal does not speak for the whole call.
+            // Nothing is known of any earlier attempts, so even a refusal does not prove that the
+            // call was not applied.
             None => {
                 let verdict = super::verdict(status, headers);
                 verdict.with_effect(verdict.effect.max(crate::Effect::Unknown))
@@ -106,7 +107,8 @@ pub(super) fn watch(
     }
     let is_stream = terms.streaming || is_event_stream(response);
     let is_settled = response.body().is_in_memory();
-    // How a stream ends, hours on, says little of the dependency. gRPC's verdict is in its trailers.
+    // A stream may end hours later, which says little about the dependency's health, so its head
+    // counts as the success. gRPC is the exception, because its status comes in the trailers.
     if is_settled || is_stream && !classifier.grpc {
         permits.settle(Health::Success, Nanos::ZERO);
     }

@@ -106,7 +106,8 @@ impl SavedRequest {
         &self.method
     }
 
-    /// Corrects the effect of an attempt that ended in `error`, by what became of its body.
+    /// Corrects the effect of an attempt that ended in `error`, using whether a connection read its
+    /// body.
     pub(super) fn prove(&self, error: &Error, verdict: &mut Verdict) {
         let causes = || error.inner_error().into_iter().flat_map(cause::chain);
         if verdict.turnover == Some(Turnover::GoAway) {
@@ -115,7 +116,8 @@ impl SavedRequest {
             if self.body.was_sent() {
                 verdict.effect = Effect::NotApplied;
             }
-            // A layer further out has seen some other attempt's body, and must not verdict again.
+            // A layer further out has seen some other attempt's body, so it must not draw this
+            // conclusion again.
             verdict.turnover = Some(Turnover::Closed);
         }
         if verdict.effect == Effect::Unknown {

@@ -80,10 +80,11 @@ impl Inbound {
         self
     }
 
-    /// Puts a response that stands for an error into the caller's language.
+    /// Renders a response that was made from an error in the caller's protocol, HTTP or gRPC.
     #[cold]
     fn translate(&self, mut response: Response<Body>) -> Response<Body> {
-        // A proxied 429 speaks for the last attempt only, and would invite a write to be repeated.
+        // A proxied 429 describes only the last attempt. Passing it on would tell the caller that
+        // it is safe to repeat a write that an earlier attempt may have applied.
         let status = response.status().as_u16();
         if self.is_write
             && matches!(status, 403 | 421 | 425 | 429)

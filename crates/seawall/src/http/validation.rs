@@ -13,13 +13,13 @@ use crate::request::Intent;
 use crate::{Body, Error, ErrorKind, Settings};
 
 /// The most that is read for a validator when `buffer_response` is not set.
-const DEFAULT_CAP: usize = 1024 * 1024;
+const DEFAULT_LIMIT: usize = 1024 * 1024;
 
 /// An error's status is worth more than its body, so a body that stalls is not waited for.
 const ERROR_BODY_TIME: Duration = Duration::from_secs(1);
 
 #[inline]
-pub(super) fn cap(
+pub(super) fn limit(
     classifier: &Classifier,
     response: &Response<Body>,
     settings: &Settings,
@@ -28,18 +28,18 @@ pub(super) fn cap(
     if classifier.reads_body(response.status()) {
         return Some((MAX_ERROR_BODY, ERROR_BODY_TIME.into()));
     }
-    let cap = settings.buffer_response.or(classifier.validator().map(|_| DEFAULT_CAP))?;
+    let limit = settings.buffer_response.or(classifier.validator().map(|_| DEFAULT_LIMIT))?;
     (response.status().is_success() && !intent.streaming && !is_event_stream(response))
-        .then_some((cap, Nanos::MAX))
+        .then_some((limit, Nanos::MAX))
 }
 
 pub(super) fn poll(
     classifier: &Classifier,
     response: &mut Response<Body>,
-    cap: usize,
+    limit: usize,
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), Error>> {
-    let whole = ready!(response.body_mut().poll_whole(cap, cx));
+    let whole = ready!(response.body_mut().poll_whole(limit, cx));
     if !response.status().is_success() {
         // The status still stands if its body broke off, and the caller meets that in reading it.
         return Poll::Ready(Ok(()));

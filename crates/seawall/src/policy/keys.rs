@@ -56,7 +56,8 @@ macro_rules! key {
         Key {
             name: concat!("retry.budget.", stringify!($part)),
             tables: $tables,
-            // Merely turning the budget back on gives it the built-in size, which is no choice of size.
+            // Turning the budget back on gives it the built-in size, which must not be mistaken for
+            // setting a size.
             differs: |own, inherited| {
                 own.retry.budget.get().is_some_and(|own| {
                     own != BudgetSettings::default()

@@ -1,4 +1,4 @@
-//! What may be done with a request.
+//! Whether a request is safe to repeat, and the other facts that decide how it is handled.
 
 use std::sync::Arc;
 
@@ -35,7 +35,8 @@ pub struct Intent {
     pub(crate) overrides: Option<Box<Overrides>>,
 }
 
-/// What few requests have: the settings that one replaces, and its idempotency key.
+/// The settings that one request replaces, and its idempotency key. Few requests have any, so they
+/// are kept apart.
 #[derive(Clone, Default)]
 pub(crate) struct Overrides {
     pub(crate) total: Option<Nanos>,

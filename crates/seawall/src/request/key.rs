@@ -1,4 +1,4 @@
-//! What state is kept under, and what it is called in errors and events.
+//! The key that state is kept under, and the names that errors and events show for it.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::Method;
 use http::uri::{Authority, Scheme, Uri};
 
-/// Whose state a request falls under.
+/// The key that a request's state is kept under, with what is needed to match it to a route.
 #[derive(Debug, Default)]
 pub struct Target<'r> {
     pub(crate) key: Key<'r>,
@@ -24,10 +24,11 @@ pub(crate) struct RequestLine<'r> {
     pub(crate) path: &'r str,
 }
 
-/// What is known of whether an operation exists. Surer compares as greater.
+/// What is known of whether an operation exists. A more certain value compares as greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Existence {
-    /// Nothing vouches for it, so events do not carry its name.
+    /// Nothing shows that it exists, and a peer may have invented its name, so events leave that
+    /// out.
     Doubted,
     /// This program asked for it, and has not yet been told otherwise.
     Assumed,

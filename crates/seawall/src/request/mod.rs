@@ -1,4 +1,4 @@
-//! The facts about one request: whose state it falls under, and what may be done with it.
+//! The facts about one request: its key, whether it is safe to repeat, and its upload's progress.
 
 mod intent;
 mod key;

@@ -1,4 +1,4 @@
-//! What a single request says about itself.
+//! The options of a single request.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -46,7 +46,7 @@ pub struct Declared<'a> {
 }
 
 impl Options {
-    /// Options that change nothing.
+    /// Makes options that leave every setting as the policy has it.
     pub fn new() -> Self {
         Self::default()
     }

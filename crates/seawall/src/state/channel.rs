@@ -18,7 +18,7 @@ struct Numbers {
     returned: BTreeSet<u32>,
 }
 
-/// A number that is in use.
+/// A channel number that is in use. Dropping it frees the number for the next service.
 #[derive(Debug)]
 pub(crate) struct Channel {
     pub(crate) number: u32,

@@ -1,4 +1,4 @@
-//! What a dependency's circuits say of it as a whole.
+//! Sums up a dependency's circuits as one condition, for the readiness probe.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub(crate) enum Condition {
     Down,
 }
 
-/// What one key's circuit contributes.
+/// The facts about one key's circuit that the condition is computed from.
 struct Reading {
     is_open: bool,
     /// It has been open for [`DOWN_AFTER`], and there is no reason yet to expect a call to pass.

@@ -1,7 +1,7 @@
 //! Keeps gRPC methods that do not exist from using up keys and metric labels.
 //!
 //! A gRPC operation is named by the request's path, which whoever calls a server or a proxy is free
-//! to invent. Such a name is therefore on trial until an answer shows that the method exists.
+//! to invent. Such a name is therefore provisional until a response shows that the method exists.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,4 @@
-//! What all the operations at one origin share.
+//! The retry budget, bulkhead and rate limits that all the operations at one origin share.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -12,10 +12,10 @@ use seawall_core::settings::{BulkheadSettings, Limit, PaceSettings};
 use super::Key;
 use super::OwnedKey;
 use super::adaptive_limit::AdaptiveLimit;
-use super::slots::Gate;
+use super::slots::SlotLimit;
 use crate::{Settings, clock};
 
-/// The turns of the calls that one rate covers.
+/// The rate limiter for the calls that share one `pace.rate`.
 pub(crate) type Quota = Mutex<Pacer>;
 
 #[derive(Debug)]
@@ -23,9 +23,9 @@ pub(super) struct Host {
     pub(super) budget: Budget,
     pub(super) limiter: Arc<Limiter>,
     pub(super) adaptive_limit: AdaptiveLimit,
-    /// One for each declared operation that has had a limit of its own.
+    /// There is a limiter here for each declared operation that has had a limit of its own.
     operations: Mutex<HashMap<String, Arc<Limiter>>>,
-    /// Each lasts as long as a key state uses it.
+    /// These are weak, so that a quota is freed with the last key that uses it.
     quotas: Mutex<HashMap<OwnedKey, Weak<Quota>>>,
 }
 
@@ -40,30 +40,31 @@ impl Host {
         }
     }
 
-    /// The operation's own limit, then the dependency's.
-    pub(super) fn gates(
+    /// The concurrency limits that a call must pass: the operation's own, and then the
+    /// dependency's.
+    pub(super) fn limits(
         &self,
         operation: Option<&str>,
         own: &BulkheadSettings,
         shared: &BulkheadSettings,
-    ) -> [Option<Gate>; 2] {
+    ) -> [Option<SlotLimit>; 2] {
         if !shared.adaptive {
             self.adaptive_limit.stand_down(&self.limiter);
         }
-        let shared_gate =
-            Gate::new(&self.limiter, shared, own.queue, shared.adaptive && own.adaptive);
-        let Some(operation) = operation else { return [None, shared_gate] };
+        let shared_limit =
+            SlotLimit::new(&self.limiter, shared, own.queue, shared.adaptive && own.adaptive);
+        let Some(operation) = operation else { return [None, shared_limit] };
         let mut operations = self.operations.lock();
         if own.limit == shared.limit {
             // Anyone still queued for a limit that has been lifted goes on to the shared one.
             operations.get(operation).inspect(|limiter| limiter.resize(u32::MAX));
-            return [None, shared_gate];
+            return [None, shared_limit];
         }
         let limiter =
             operations.entry(operation.to_owned()).or_insert_with(|| Arc::new(Limiter::new(0)));
         [
-            Gate::new(limiter, own, own.queue, false),
-            shared_gate.filter(|_| own.limit != Some(Limit::Unlimited)),
+            SlotLimit::new(limiter, own, own.queue, false),
+            shared_limit.filter(|_| own.limit != Some(Limit::Unlimited)),
         ]
     }
 
@@ -83,7 +84,8 @@ impl Host {
         let mut quotas = self.quotas.lock();
         if quotas.len() == quotas.capacity() {
             quotas.retain(|_, quota| quota.strong_count() > 0);
-            // Room for as many again keeps the cost of these sweeps constant for each key.
+            // Doubling the capacity keeps these sweeps rare, so their cost for each key is
+            // constant.
             let live = quotas.len();
             quotas.reserve(live);
         }

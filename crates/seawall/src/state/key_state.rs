@@ -13,13 +13,14 @@ use super::OwnedKey;
 use super::existence::SharedExistence;
 use super::host::Host;
 use super::shared_circuit::SharedCircuit;
-use super::slots::Gate;
+use super::slots::SlotLimit;
 use super::{Common, Names, Quota};
 use crate::Settings;
 use crate::event::{Event, EventKind};
 use crate::policy::{Effective, Rules};
 
-/// Those who ask whether a key state has been used since they last looked. Each has a bit.
+/// The readers of a key's "recently used" flag. Each has its own bit, so that one of them clearing
+/// it does not hide a use from the other.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Watcher {
     Eviction = 0b01,
@@ -30,18 +31,21 @@ const ALL_WATCHERS: u8 = 0b11;
 
 /// One key's settings and state, found with a single lookup.
 ///
-/// It never changes. New settings make a new key state around the same [`SharedState`] state, while calls
+/// It is immutable. New settings make a new `KeyState` around the same [`SharedState`], while calls
 /// in flight finish under the old one.
 #[derive(Debug)]
 pub struct KeyState {
     pub(crate) effective: Arc<Effective>,
-    /// The operation's own limit, then the dependency's.
-    pub(super) gates: [Option<Gate>; 2],
+    /// The concurrency limits that a call must pass: the operation's own, and then the
+    /// dependency's.
+    pub(super) limits: [Option<SlotLimit>; 2],
     pub(crate) quota: Option<Arc<Quota>>,
     pub(super) shared: SharedState,
-    /// The number of the table that it is in.
+    /// The number of its dependency's table, which tells it from another dependency's in the
+    /// thread's cache.
     pub(super) table: usize,
-    /// Its table has another key state for its key, or none, or is gone.
+    /// It has been replaced or evicted, or its table is gone, so no thread may reuse it from its
+    /// cache.
     is_retired: AtomicBool,
     adapts: bool,
     touched: AtomicU8,
@@ -53,7 +57,8 @@ pub(super) struct SharedState {
     pub(super) key: OwnedKey,
     pub(super) names: Arc<Names>,
     pub(super) host: Arc<Host>,
-    /// Keys that found no room share a key state, and must not open each other's circuit.
+    /// This is `false` for the state that keys beyond `max_keys` share, because one of them failing
+    /// must not open the circuit for the others.
     pub(super) has_circuit: bool,
     pub(super) circuit: Arc<SharedCircuit>,
     pub(super) existence: Arc<SharedExistence>,
@@ -73,10 +78,10 @@ impl KeyState {
             }
             bulkhead
         };
-        let gates = shared.host.gates(operation, &capped(own.bulkhead), &capped(whole.bulkhead));
+        let limits = shared.host.limits(operation, &capped(own.bulkhead), &capped(whole.bulkhead));
         Self {
-            adapts: own.bulkhead.adaptive && whole.bulkhead.adaptive && gates[1].is_some(),
-            gates,
+            adapts: own.bulkhead.adaptive && whole.bulkhead.adaptive && limits[1].is_some(),
+            limits,
             table: shared.common.number,
             is_retired: AtomicBool::new(!shared.has_circuit),
             quota: shared.host.quota(key, &own.pace, &whole.pace),
@@ -86,7 +91,7 @@ impl KeyState {
         }
     }
 
-    /// The same state under new settings.
+    /// Makes a copy that has the new settings and shares this one's circuit, slots and budget.
     pub(super) fn renewed(&self, rules: &Rules) -> Self {
         Self { touched: self.touched.load(Relaxed).into(), ..Self::new(self.shared.clone(), rules) }
     }
@@ -102,7 +107,7 @@ impl KeyState {
 
     #[inline]
     pub(super) fn touch(&self) {
-        // Writing only when it changes keeps a busy key state's cache line shared.
+        // Writing only when it changes spares a busy key's cache line from bouncing between cores.
         if self.touched.load(Relaxed) != ALL_WATCHERS {
             self.touched.store(ALL_WATCHERS, Relaxed);
         }

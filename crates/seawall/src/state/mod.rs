@@ -36,7 +36,7 @@ use crate::request::{Existence, Key, Names, Origin, OwnedKey, Target};
 /// What all of a dependency's key states share.
 #[derive(Debug)]
 pub(crate) struct Common {
-    /// No other dependency has had it.
+    /// A number that is unique to this dependency in the process.
     number: usize,
     table: Weak<Table>,
     pub(crate) reporter: Reporter,
@@ -50,7 +50,7 @@ pub(crate) struct Common {
     pub(crate) stale: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
-/// Something that is called, with its circuits, slots and retry budget.
+/// A service that you call, with its circuit breakers, concurrency limits and retry budget.
 ///
 /// Get one from [`Seawall::dependency`](crate::Seawall::dependency). Clones share the state, and
 /// so does every client made from them. Each origin that it is used to call has its own budget
@@ -79,7 +79,7 @@ impl Dependency {
         Self(Arc::new_cyclic(|table| Table::new(name.map(Arc::from), rules, common(table))))
     }
 
-    /// Its name. That of a layer which stands alone has none.
+    /// Its name, or `None` if it belongs to a layer that was made on its own.
     #[must_use]
     pub fn name(&self) -> Option<&str> {
         self.0.name()
@@ -104,7 +104,7 @@ impl Dependency {
         self.0.quarantine(None);
     }
 
-    /// The same, for the circuits of one operation.
+    /// Opens the circuits of one operation, present and future, until [`reset`](Self::reset).
     pub fn quarantine_operation(&self, operation: &str) {
         self.0.quarantine(Some(operation));
     }

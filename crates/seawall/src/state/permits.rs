@@ -1,4 +1,4 @@
-//! What one call holds of its key state, and gives back however it ends.
+//! The permits that a call holds, which are given back however the call ends.
 
 use std::mem;
 use std::sync::Arc;
@@ -14,13 +14,14 @@ use crate::clock;
 use crate::lifecycle::InFlight;
 use crate::request::Upload;
 
-/// A call's circuit permit and bulkhead slots. Each is settled once, on drop if not before.
+/// A call's circuit permit and bulkhead slots. Each is given back exactly once, on drop if not
+/// before.
 #[derive(Debug)]
 pub struct Permits {
     pub(crate) state: KeyRef,
     pub(crate) permit: Option<Permit>,
     pub(crate) slots: Slots,
-    /// Since when the dependency has had the current attempt.
+    /// When the current attempt was handed to the dependency.
     pub(crate) sent_at: Option<Time>,
     /// The shortest timeout that was configured, as opposed to asked for by a caller.
     pub(crate) configured_timeout: Nanos,
@@ -46,8 +47,9 @@ impl Permits {
         }
     }
 
-    /// Notes a configured timeout, and what the request put in its place. A request that allows more
-    /// time is not failing at the usual limit, and one that allows less is merely impatient.
+    /// Notes a configured timeout, and what the request put in its place. The longer of the two
+    /// counts: a request that allows more time has not hung at the usual limit, and a timeout that
+    /// the caller shortened says nothing about the dependency.
     #[inline]
     pub(crate) fn note_timeout(&mut self, configured: Nanos, own: Option<Nanos>) {
         self.configured_timeout =
@@ -63,7 +65,8 @@ impl Permits {
         )
     }
 
-    /// What it says of the dependency that the attempt is still unanswered.
+    /// Whether an attempt that is still unanswered counts against the dependency. It does if it has
+    /// used the configured timeout, or has taken far longer than this key usually does.
     pub(crate) fn health_of_silence(&self, now: Time) -> Health {
         let ran = self.ran(now);
         let well_past = self.state.shared.circuit.usual.well_past();
@@ -93,7 +96,8 @@ impl Permits {
         }
     }
 
-    /// Gives everything back. An attempt that was cut short counts as its silence does.
+    /// Gives everything back. An attempt that was cancelled counts as a failure only if it had
+    /// already hung, as [`health_of_silence`](Self::health_of_silence) decides.
     #[inline(always)]
     pub(crate) fn release(&mut self) {
         if self.good_head.is_some() {
@@ -119,7 +123,7 @@ impl Permits {
         self.release();
     }
 
-    /// Gives everything back for good.
+    /// Gives everything back, and stops holding up a shutdown.
     #[inline(always)]
     pub(crate) fn end(&mut self) {
         self.release();

@@ -1,4 +1,4 @@
-//! A call's way through the limits on its key state.
+//! Takes and gives back a call's slots in the concurrency limits of its key.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
@@ -9,16 +9,16 @@ use seawall_core::{Nanos, Time};
 
 use super::KeyState;
 
-/// One limit that a key state's calls must pass.
+/// One concurrency limit that a key's calls must pass.
 #[derive(Debug)]
-pub(super) struct Gate {
+pub(super) struct SlotLimit {
     pub(super) limiter: Arc<Limiter>,
     queue: u32,
     /// The user set the limit, so a slot lasts until the response body ends.
     covers_body: bool,
 }
 
-impl Gate {
+impl SlotLimit {
     /// Sizes `limiter` by `settings`. `None` if they set no limit and it will not adapt.
     pub(super) fn new(
         limiter: &Arc<Limiter>,
@@ -36,22 +36,23 @@ impl Gate {
     }
 }
 
-/// Where a call stands at each gate of its key state.
+/// Which of its key's limits a call holds a slot in, and where it is queued.
 #[derive(Debug, Default)]
 pub(crate) struct Slots {
     taken: [bool; 2],
-    /// The calls in flight when it passed its last gate. Zero once its latency needs no report.
+    /// The calls in flight when it took its last slot. This is reset to zero once the adaptive
+    /// limit needs no report of its latency.
     pub(super) concurrency: u32,
     /// The time that it had when it arrived.
     pub(crate) allowed: Nanos,
     /// When it arrived, if it has had to wait.
     pub(crate) waiting_since: Option<Time>,
-    /// Its place in the queue of the first gate that it has not passed.
+    /// Its place in the queue of the first limit in which it has no slot.
     ticket: Option<Box<Ticket>>,
 }
 
 impl Slots {
-    /// Takes a slot at each gate in turn, for as long as one is free.
+    /// Takes a slot in each limit in turn, for as long as one is free.
     #[inline(always)]
     pub(crate) fn try_take(&mut self, state: &KeyState) -> bool {
         !self.is_waiting() && self.pass(state, Limiter::try_take)
@@ -61,15 +62,15 @@ impl Slots {
         self.pass(state, |limiter| Some(limiter.take_anyway()));
     }
 
-    /// Queues at each gate that is full. `false` if a queue has no room for it.
+    /// Queues at each limit that is full. Gives `false` if a queue has no room for the call.
     pub(crate) fn poll_take(
         &mut self,
         state: &KeyState,
         priority: Priority,
         waker: &Waker,
     ) -> Poll<bool> {
-        for (gate, taken) in state.gates.iter().zip(&mut self.taken) {
-            let Some(Gate { limiter, queue, .. }) = gate.as_ref().filter(|_| !*taken) else {
+        for (limit, taken) in state.limits.iter().zip(&mut self.taken) {
+            let Some(SlotLimit { limiter, queue, .. }) = limit.as_ref().filter(|_| !*taken) else {
                 continue;
             };
             if self.ticket.is_none() && limiter.try_take().is_none() {
@@ -93,7 +94,7 @@ impl Slots {
     /// Gives up all but the slots that last until the body ends.
     #[inline(always)]
     pub(crate) fn release_at_head(&mut self, state: &KeyState) {
-        self.release_where(state, |gate| !gate.covers_body);
+        self.release_where(state, |limit| !limit.covers_body);
     }
 
     #[inline(always)]
@@ -113,24 +114,24 @@ impl Slots {
 
     #[inline(always)]
     fn pass(&mut self, state: &KeyState, take: impl Fn(&Limiter) -> Option<u32>) -> bool {
-        for (gate, taken) in state.gates.iter().zip(&mut self.taken) {
-            let Some(gate) = gate.as_ref().filter(|_| !*taken) else { continue };
-            let Some(concurrency) = take(&gate.limiter) else { return false };
+        for (limit, taken) in state.limits.iter().zip(&mut self.taken) {
+            let Some(limit) = limit.as_ref().filter(|_| !*taken) else { continue };
+            let Some(concurrency) = take(&limit.limiter) else { return false };
             (*taken, self.concurrency) = (true, concurrency);
         }
         true
     }
 
     #[inline(always)]
-    fn release_where(&mut self, state: &KeyState, is_due: impl Fn(&Gate) -> bool) {
+    fn release_where(&mut self, state: &KeyState, is_due: impl Fn(&SlotLimit) -> bool) {
         (self.concurrency, self.waiting_since) = (0, None);
-        for (gate, taken) in state.gates.iter().zip(&mut self.taken) {
-            let Some(gate) = gate else { continue };
-            if *taken && is_due(gate) {
+        for (limit, taken) in state.limits.iter().zip(&mut self.taken) {
+            let Some(limit) = limit else { continue };
+            if *taken && is_due(limit) {
                 *taken = false;
-                gate.limiter.release();
+                limit.limiter.release();
             } else if !*taken && let Some(ticket) = self.ticket.take() {
-                gate.limiter.leave(*ticket);
+                limit.limiter.leave(*ticket);
             }
         }
     }

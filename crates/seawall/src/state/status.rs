@@ -18,7 +18,7 @@ pub struct KeyStatus {
     pub partition: Option<String>,
     /// Which gRPC channel it is, counted from 0 in the order that they were wrapped.
     pub channel: u32,
-    /// Where its circuit stands.
+    /// The state of its circuit breaker.
     #[serde(serialize_with = "by_name")]
     pub circuit: State,
     /// The operation has a bulkhead of its own.
@@ -31,7 +31,7 @@ pub struct KeyStatus {
     pub queued: u32,
     /// The tokens in the origin's retry budget.
     pub retry_tokens: f64,
-    /// The calls a second that may start, if they are paced.
+    /// The rate limit in force, in calls a second, if there is one.
     pub pace: Option<f64>,
     /// It is `false` for a gRPC method that has not yet been answered.
     #[serde(skip)]
@@ -40,14 +40,14 @@ pub struct KeyStatus {
 
 impl KeyStatus {
     pub(super) fn of(state: &KeyState) -> Self {
-        let limiter = state.gates.iter().flatten().map(|gate| &*gate.limiter).next();
+        let limiter = state.limits.iter().flatten().map(|limit| &*limit.limiter).next();
         Self {
             origin: state.names().origin.clone(),
             operation: state.names().operation.clone(),
             partition: state.partition().map(str::to_owned),
             channel: state.shared.key.0.channel,
             circuit: state.shared.circuit.state(),
-            has_own_limit: state.gates[0].is_some(),
+            has_own_limit: state.limits[0].is_some(),
             limit: limiter.map(|limiter| limiter.limit()).filter(|&limit| limit != u32::MAX),
             in_flight: limiter.map_or(0, |limiter| limiter.in_flight()),
             queued: limiter.map_or(0, |limiter| limiter.queued()),

@@ -1,4 +1,4 @@
-//! A dependency's key states, by key and bounded in number.
+//! The map from each of a dependency's keys to its state, which `max_keys` bounds.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -28,11 +28,11 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 /// How many keys each new key looks at for eviction, which keeps its cost constant.
 const SWEEP: usize = 32;
 
-/// The most text in a key that gets a key state of its own.
+/// A key with more text than this gets no state of its own, since a peer may have chosen the text.
 const MAX_KEY_BYTES: usize = 1024;
 
 pub(super) struct Table {
-    /// Read without a lock, and written only under `books`.
+    /// Calls read this without a lock. It is written only while `books` is locked.
     states: papaya::HashMap<OwnedKey, Arc<KeyState>, foldhash::fast::RandomState>,
     has_routes: AtomicBool,
     rules: ArcSwap<Rules>,
@@ -45,9 +45,11 @@ pub(super) struct Table {
 struct Bookkeeping {
     /// Every key, with when it was last known to be in use. Sweeps take from the front.
     ring: VecDeque<(OwnedKey, Time)>,
-    /// Weak, so that a call which outlives its key state's eviction still counts against the limit.
+    /// These are weak references, so an origin's limit lasts for as long as any call uses it, even
+    /// after that call's key has been evicted.
     hosts: HashMap<Option<Origin<'static>>, Weak<Host>>,
-    /// For keys that found no room: a key state for each declared operation, and one for the rest.
+    /// The states that keys beyond `max_keys` share: one for each declared operation, and one for
+    /// the rest.
     overflow: HashMap<OwnedKey, Arc<KeyState>>,
     /// The operations that an operator holds open. `None` stands for all.
     quarantined: HashSet<Option<String>>,

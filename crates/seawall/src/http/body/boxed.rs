@@ -41,7 +41,8 @@ impl Boxed {
     }
 }
 
-/// Answers from what the body said of itself after its last frame.
+/// Caches the body's size hint and end flag after each frame, since `SyncWrapper` gives no access
+/// through `&self`.
 #[pin_project]
 struct Exclusive<B> {
     #[pin]

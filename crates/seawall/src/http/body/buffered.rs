@@ -25,9 +25,9 @@ pub(super) enum Rest {
 }
 
 impl Rest {
-    /// An error that is nobody's fault but ours, with `why` as its cause.
+    /// An error for data that Seawall itself discarded, which therefore counts against no circuit.
     pub(super) fn lost(why: &'static str) -> Self {
-        Self::Failure(Error::new(why, Verdict::NEUTRAL))
+        Self::Failure(Error::new(crate::cause::Fixed(why), Verdict::NEUTRAL))
     }
 }
 
@@ -40,7 +40,8 @@ impl Buffered {
         Self::new(Frames::default(), Rest::More(body))
     }
 
-    /// `body` as one piece in memory if it is one frame that is ready now, and otherwise unchanged.
+    /// Returns `body` as one piece in memory if it is a single frame that is ready now. Otherwise
+    /// it returns a body that gives the same frames.
     pub(super) fn ready_part_of(mut body: Body) -> Body {
         let (mut frames, mut cx) = (Frames::default(), Context::from_waker(Waker::noop()));
         let mut seen = 0;

@@ -24,7 +24,7 @@ const INTERCEPTED: u8 = 2;
 const SENT: u8 = 3;
 const WITHDRAWN: u8 = 4;
 
-/// What has become of the body of one attempt.
+/// Records who, if anyone, has read the request body of one attempt.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Probe(Arc<AtomicU8>);
 

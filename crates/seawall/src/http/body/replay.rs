@@ -34,7 +34,7 @@ pub trait ReplayBody: http_body::Body + Default {
 /// A request body that has been set aside.
 pub(crate) struct SavedBody {
     content: Content,
-    /// What became of the latest copy. Only writes and gRPC calls have one.
+    /// Records whether the latest copy was read. Only writes and gRPC calls need to know.
     probe: Option<Probe>,
     is_grpc: bool,
 }

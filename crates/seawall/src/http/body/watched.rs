@@ -26,7 +26,8 @@ pub(super) struct Watched {
     /// Since when the reader has been waiting for the next frame.
     stalled_since: Option<Time>,
     first_stall: Option<Time>,
-    /// The deadline passed while nobody was reading, and this is what the reader gets next.
+    /// The last frame or error, kept for the next read if the deadline passed while nobody was
+    /// reading.
     unreported: Option<Box<Result<Frame<bytes::Bytes>, Error>>>,
 }
 
@@ -136,7 +137,8 @@ impl Watched {
 
     fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Polled {
         let mut since = *self.stalled_since.get_or_insert_with(clock::now);
-        // Every body moves a little, and only a long one is reason for an enclosing call to go on.
+        // Only a long transfer extends an enclosing call's deadline. If every short body did, that
+        // call might never time out.
         if since.since(*self.first_stall.get_or_insert(since)) >= LONG_TRANSFER {
             Feedback::report_progress(since);
         }

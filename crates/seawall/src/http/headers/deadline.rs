@@ -15,7 +15,8 @@ static ENVOY_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-
 /// Says that the deadline is renewed by progress, so that a server need not cut a moving transfer.
 static RENEWABLE: HeaderName = HeaderName::from_static("seawall-deadline");
 
-/// Tells the layers further in which header of the user's to keep fresh.
+/// A request extension that names the user's own deadline header, so that inner layers can update
+/// it.
 #[derive(Clone)]
 struct OwnHeader(HeaderName, HeaderFormat);
 

@@ -2,7 +2,7 @@
 
 use http::HeaderName;
 
-/// Content negotiation, tracing and deadlines.
+/// Whether the header is one of those for content negotiation, tracing and deadlines.
 pub(crate) fn is_harmless(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
@@ -31,7 +31,8 @@ pub(crate) fn is_harmless(name: &HeaderName) -> bool {
     )
 }
 
-/// Those, and the ones that say what a request means: all that another provider is given.
+/// Whether another provider may be given this header. It gets the harmless ones, and those that
+/// describe the content or a precondition.
 pub(crate) fn is_portable(name: &HeaderName) -> bool {
     is_harmless(name)
         || matches!(

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 
 use crate::http::grpc::timeout::digits;
 
-/// The ages that matter to a copy.
+/// The ages up to which a copy is fresh, and up to which it may be served stale.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Freshness {
     /// Its age when it arrived.
@@ -16,7 +16,9 @@ pub(super) struct Freshness {
     pub(super) usable_until: Duration,
 }
 
-/// The directives of every `Cache-Control` line.
+/// The directives of every `Cache-Control` line. They are parsed here because a missed directive
+/// leaks a private response. The `headers` and `http-cache-semantics` crates both match names
+/// case-sensitively, and `headers` also ignores `private="field"` and `stale-if-error`.
 pub(super) struct Directives<'h>(Vec<(&'h str, Option<&'h str>)>);
 
 impl<'h> Directives<'h> {

@@ -6,5 +6,5 @@ mod store;
 mod witness;
 
 pub(super) use self::slot::cache_slot;
-pub(super) use self::witness::dismiss;
+pub(super) use self::witness::remove_check;
 pub use self::witness::{Witness, WitnessLayer, witness};

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 use seawall_core::Time;
 
 use super::freshness::{Directives, Freshness};
-use super::store::{Copy, Place, Store};
+use super::store::{Copy, CopyKey, Store};
 use super::witness::CredentialCheck;
 use crate::event::EventKind;
 use crate::http::headers::degraded::DEGRADED;
@@ -34,7 +34,7 @@ const NEVER_KEPT: [&str; 9] = [
     "upgrade",
 ];
 
-/// The request's place among the dependency's copies, if it has one.
+/// The request's slot in the dependency's stale cache, unless the request must bypass the cache.
 #[cold]
 pub(in crate::http) fn cache_slot<B: http_body::Body>(
     request: &mut Request<B>,
@@ -62,7 +62,7 @@ pub(in crate::http) fn cache_slot<B: http_body::Body>(
     let host = request.headers().get(HOST).map(|host| host.as_bytes().to_vec());
     let owner = [scope.map(String::into_bytes), state.partition().map(Vec::from), host];
     Some(Box::new(Read {
-        place: Place {
+        copy_key: CopyKey {
             generation: store(state).generation(request.uri())?,
             owner,
             is_public: settings.public,
@@ -100,7 +100,7 @@ impl CacheSlot<Response<Body>> for Write {
 
 struct Read {
     state: KeyRef,
-    place: Place,
+    copy_key: CopyKey,
     uri: Uri,
     headers: HeaderMap,
     /// Set unless the user has said whose the response is.
@@ -115,19 +115,19 @@ impl Read {
         self.check.as_ref().is_some_and(|check| check.was_personal.load(Relaxed))
     }
 
-    /// Where a response with `Vary` is kept, and where one without is.
-    fn places(&self) -> [Place; 2] {
+    /// The cache keys for a response that has `Vary`, and for one that does not.
+    fn keys(&self) -> [CopyKey; 2] {
         let mut variant = Vec::new();
         for name in NEGOTIATION {
             self.headers.get_all(name).iter().for_each(|value| variant.extend(value.as_bytes()));
             variant.push(b'\n');
         }
-        [Place { variant: Some(variant), ..self.place.clone() }, self.place.clone()]
+        [CopyKey { variant: Some(variant), ..self.copy_key.clone() }, self.copy_key.clone()]
     }
 
     /// All of the copy but its body. `None` if the response may not be kept.
     fn head_of_copy(&self, headers: &HeaderMap) -> Option<Copy> {
-        let (now, is_scoped) = (clock::now(), self.place.owner[0].is_some());
+        let (now, is_scoped) = (clock::now(), self.copy_key.owner[0].is_some());
         let stale_for = self.state.settings().fallback.stale_for?;
         let freshness = Freshness::of(headers, stale_for, is_scoped, now.since(self.sent))?;
         let varies = names_in(headers, &VARY)?.into_iter().map(|name| {
@@ -155,7 +155,7 @@ impl CacheSlot<Response<Body>> for Read {
             _ if response.extensions().get::<crate::http::Redirected>().is_some() => return,
             StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT => return,
             StatusCode::GONE => return store.forget(&self.uri),
-            StatusCode::NOT_FOUND if self.place.owner[0].is_none() => {
+            StatusCode::NOT_FOUND if self.copy_key.owner[0].is_none() => {
                 return store.forget(&self.uri);
             }
             _ => {}
@@ -163,17 +163,18 @@ impl CacheSlot<Response<Body>> for Read {
         if self.check.as_ref().is_some_and(|check| !check.was_seen.load(Relaxed)) {
             return self.state.emit(EventKind::StaleUnwitnessed);
         }
-        let [varied, plain] = self.places();
+        let [varied, plain] = self.keys();
         let copy =
             (response.status() == StatusCode::OK).then(|| self.head_of_copy(response.headers()));
         let Some(copy) = copy.flatten() else {
             // Any other answer is newer than the copy, which must not come back in its place.
-            return [varied, plain].into_iter().for_each(|place| store.remove(place));
+            return [varied, plain].into_iter().for_each(|copy_key| store.remove(copy_key));
         };
-        let (place, other) = if copy.varies.is_empty() { (plain, varied) } else { (varied, plain) };
+        let (copy_key, other) =
+            if copy.varies.is_empty() { (plain, varied) } else { (varied, plain) };
         store.remove(other);
         let state = self.state.clone();
-        let on_whole = move |body| self::store(&state).insert(place, Copy { body, ..copy });
+        let on_whole = move |body| self::store(&state).insert(copy_key, Copy { body, ..copy });
         let limit = self.state.settings().fallback.stale_max_body;
         *response.body_mut() = mem::take(response.body_mut()).copied(limit, on_whole);
     }
@@ -184,7 +185,7 @@ impl CacheSlot<Response<Body>> for Read {
             copy.varies.iter().all(|(name, values)| self.headers.get_all(name).iter().eq(values))
         };
         let mut copies =
-            self.places().into_iter().filter_map(|place| store(&self.state).get(place));
+            self.keys().into_iter().filter_map(|copy_key| store(&self.state).get(copy_key));
         let copy = copies.find(matches)?;
         let Freshness { initial_age, fresh_until, usable_until } = copy.freshness;
         let age = initial_age.saturating_add(clock::now().since(copy.arrived));
@@ -217,7 +218,8 @@ fn names_in(headers: &HeaderMap, list: &HeaderName) -> Option<Vec<HeaderName>> {
     members.map(|member| HeaderName::from_bytes(member).ok().filter(|name| name != "*")).collect()
 }
 
-/// A value as hyper gives it pins the connection's whole read buffer.
+/// Copies a header value, because the one that hyper gives keeps the connection's whole read buffer
+/// alive.
 fn detached(value: &HeaderValue) -> Option<HeaderValue> {
     HeaderValue::from_bytes(value.as_bytes()).ok()
 }

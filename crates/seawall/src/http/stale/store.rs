@@ -1,4 +1,4 @@
-//! One dependency's copies.
+//! The stale cache of one dependency.
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(crate) struct Store {
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Url(String),
-    Copy(Place),
+    Copy(CopyKey),
 }
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ enum Entry {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(super) struct CopyKey {
     pub(super) generation: u64,
     /// The scope, the partition and the `Host` header.
     pub(super) owner: [Option<Vec<u8>>; 3],
@@ -59,7 +59,7 @@ pub(super) struct Copy {
 impl Store {
     pub(super) fn new(max_bytes: usize) -> Self {
         let size = |key: &Key, entry: &Entry| match (key, entry) {
-            (Key::Copy(place), Entry::Copy(copy)) => place.size() + copy.size(),
+            (Key::Copy(copy_key), Entry::Copy(copy)) => copy_key.size() + copy.size(),
             (Key::Url(url), _) => url.len(),
             _ => 0,
         };
@@ -74,17 +74,17 @@ impl Store {
         Some(generation)
     }
 
-    pub(super) fn get(&self, place: Place) -> Option<Arc<Copy>> {
-        let Entry::Copy(copy) = self.entries.get(&Key::Copy(place))? else { return None };
+    pub(super) fn get(&self, copy_key: CopyKey) -> Option<Arc<Copy>> {
+        let Entry::Copy(copy) = self.entries.get(&Key::Copy(copy_key))? else { return None };
         Some(copy)
     }
 
-    pub(super) fn insert(&self, place: Place, copy: Copy) {
-        self.entries.insert(Key::Copy(place), Entry::Copy(Arc::new(copy)));
+    pub(super) fn insert(&self, copy_key: CopyKey, copy: Copy) {
+        self.entries.insert(Key::Copy(copy_key), Entry::Copy(Arc::new(copy)));
     }
 
-    pub(super) fn remove(&self, place: Place) {
-        self.entries.invalidate(&Key::Copy(place));
+    pub(super) fn remove(&self, copy_key: CopyKey) {
+        self.entries.invalidate(&Key::Copy(copy_key));
     }
 
     pub(super) fn forget(&self, uri: &Uri) {
@@ -98,7 +98,7 @@ fn key(uri: &Uri) -> Key {
     Key::Url(origin.unwrap_or_default() + uri.path() + &query.unwrap_or_default())
 }
 
-impl Place {
+impl CopyKey {
     fn size(&self) -> usize {
         size_of::<Self>()
             + self.owner.iter().chain([&self.variant]).flatten().map(Vec::len).sum::<usize>()

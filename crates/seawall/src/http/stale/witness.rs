@@ -1,4 +1,5 @@
-//! Sees a request as it is finally sent, to tell whether it could be anyone's.
+//! Checks a request for credentials as it is finally sent, so that one caller's response is never
+//! served to another.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -48,8 +49,9 @@ impl CredentialCheck {
     }
 }
 
-/// What another provider is sent says nothing of what the primary was.
-pub(in crate::http) fn dismiss<B>(request: &mut Request<B>) {
+/// Removes the check from a request for another provider, whose headers say nothing about those
+/// that the primary was sent.
+pub(in crate::http) fn remove_check<B>(request: &mut Request<B>) {
     request.extensions_mut().remove::<Arc<CredentialCheck>>();
 }
 
@@ -77,6 +79,7 @@ pub fn witness<B>(request: &Request<B>) {
 ///     .service(Client::builder(TokioExecutor::new()).build_http::<seawall::Body>());
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(alias = "credential check")]
 pub struct WitnessLayer;
 
 /// The service that [`WitnessLayer`] makes.
