@@ -1,7 +1,7 @@
 //! Letters a second into and out of the outbox, beside hand-written SQL.
 //!
-//! Both sides commit as durably as the store does by default. They take turns within each round,
-//! and each starts from an empty table. PostgreSQL is included if `SEAWALL_TEST_POSTGRES` names a
+//! Both sides commit as durably as the store does by default. They take turns, so that a machine
+//! that slows down slows both. PostgreSQL is included if `SEAWALL_TEST_POSTGRES` names a
 //! database whose Seawall tables may be emptied.
 
 mod by_hand;
@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use seawall::BoxError;
-use seawall_benches::race::{median, table};
+use seawall_benches::race::table;
 use seawall_durable::{Message, Outbox, SqlStore};
 use tokio::sync::Notify;
 use tower::service_fn;
@@ -25,6 +25,7 @@ const LETTERS: usize = 100_000;
 const WRITERS: usize = 32;
 const BATCH: usize = 1000;
 const ROUNDS: usize = 3;
+const TURNS: usize = 25;
 
 type Mail = Message<String>;
 
@@ -84,41 +85,49 @@ async fn drain(outbox: &Outbox) -> f64 {
     LETTERS as f64 / began.elapsed().as_secs_f64()
 }
 
-/// The medians by hand and through the outbox, for each kind of work.
-async fn compare(url: &str) -> Result<Vec<(&'static str, f64, f64)>, BoxError> {
-    let (store, by_hand) = (SqlStore::open(url).await?, ByHand::connect(url).await?);
-    let works = ["Enqueue, 32 writers", "Enqueue, 1,000 at a time", "Drain"];
-    let mut rates = works.map(|_| (Vec::new(), Vec::new()));
-    for _ in 0..ROUNDS {
-        for (index, (writers, each)) in [(WRITERS, 1), (1, BATCH)].into_iter().enumerate() {
-            by_hand.reset().await?;
-            let write = by_hand.writer();
-            rates[index]
-                .0
-                .push(filling(LETTERS, writers, each, move |mails| write.write(mails)).await);
-            if each == BATCH {
-                by_hand.settle().await?;
-                let began = Instant::now();
-                assert_eq!(tokio::spawn(by_hand.clone().drain()).await?, LETTERS);
-                rates[2].0.push(LETTERS as f64 / began.elapsed().as_secs_f64());
-            }
-
-            by_hand.reset().await?;
-            let outbox = Outbox::new(store.clone(), "mail");
-            rates[index].1.push(enqueue(&outbox, LETTERS, writers, each).await);
-            if each == BATCH {
-                by_hand.settle().await?;
-                rates[2].1.push(drain(&outbox).await);
-            }
-        }
-    }
+/// Fills both sides' empty tables, taking turns, and returns the rates by hand and through the outbox.
+async fn fill_both(
+    by_hand: &ByHand,
+    outbox: &Outbox,
+    writers: usize,
+    each: usize,
+) -> Result<(f64, f64), BoxError> {
     by_hand.reset().await?;
-    eprintln!("{rates:.0?}");
-    Ok(works
-        .into_iter()
-        .zip(rates)
-        .map(|(work, (theirs, ours))| (work, median(theirs), median(ours)))
-        .collect())
+    let (writer, turn, mut seconds) = (by_hand.writer(), LETTERS / TURNS, (0.0, 0.0));
+    for _ in 0..TURNS {
+        let writer = writer.clone();
+        seconds.0 +=
+            turn as f64 / filling(turn, writers, each, move |mails| writer.write(mails)).await;
+        seconds.1 += turn as f64 / enqueue(outbox, turn, writers, each).await;
+    }
+    Ok((LETTERS as f64 / seconds.0, LETTERS as f64 / seconds.1))
+}
+
+/// The rates by hand and through the outbox, for each kind of work, in the round with the median share.
+async fn compare(url: &str) -> Result<[(&'static str, (f64, f64)); 3], BoxError> {
+    let (store, by_hand) = (SqlStore::open(url).await?, ByHand::connect(url).await?);
+    let outbox = Outbox::new(store, "mail");
+    let one_by_one = fill_both(&by_hand, &outbox, WRITERS, 1).await?;
+    let (mut in_batches, mut drained) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        in_batches.push(fill_both(&by_hand, &outbox, 1, BATCH).await?);
+        by_hand.settle().await?;
+        let began = Instant::now();
+        assert_eq!(tokio::spawn(by_hand.clone().drain()).await?, LETTERS);
+        let theirs = LETTERS as f64 / began.elapsed().as_secs_f64();
+        by_hand.settle().await?;
+        drained.push((theirs, drain(&outbox).await));
+    }
+    eprintln!("by hand and through the outbox: {one_by_one:.0?} {in_batches:.0?} {drained:.0?}");
+    let median = |mut rounds: Vec<(f64, f64)>| {
+        rounds.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
+        rounds[ROUNDS / 2]
+    };
+    Ok([
+        ("Enqueue, 32 writers", one_by_one),
+        ("Enqueue, 1,000 at a time", median(in_batches)),
+        ("Drain", median(drained)),
+    ])
 }
 
 /// The rates of 1 writer and of 32 when a trigger makes each commit take 5 ms more.
@@ -149,7 +158,7 @@ async fn main() -> Result<(), BoxError> {
     let mut table = table(["Store", "Work", "By hand, letters/s", "Outbox, letters/s", "Share"]);
     for (store, url) in [("SQLite", Some(&sqlite)), ("PostgreSQL", postgres.as_ref())] {
         let Some(url) = url else { continue };
-        for (work, theirs, ours) in compare(url).await? {
+        for (work, (theirs, ours)) in compare(url).await? {
             let share = format!("{:.0}%", 100.0 * ours / theirs);
             table.add_row([store, work, &format!("{theirs:.0}"), &format!("{ours:.0}"), &share]);
         }

@@ -24,10 +24,8 @@ pub(crate) fn digest(parts: &[&[u8]]) -> String {
 
 /// Shortens text, and replaces the zero byte, which PostgreSQL's text cannot hold.
 pub(crate) fn storable(text: &str) -> String {
-    text.chars()
-        .take(MAX_TEXT)
-        .map(|c| if c == '\0' { char::REPLACEMENT_CHARACTER } else { c })
-        .collect()
+    let end = text.char_indices().nth(MAX_TEXT).map_or(text.len(), |(at, _)| at);
+    text[..end].replace('\0', "\u{fffd}")
 }
 
 /// An error and its sources, outermost first.

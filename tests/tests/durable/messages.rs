@@ -21,6 +21,7 @@ crate::on_each_store!(
     two_workers_deliver_a_backlog_once,
     a_stopping_worker_hands_back_what_it_has_not_started,
     an_idle_worker_starts_at_once,
+    a_worker_with_a_backlog_never_waits_for_its_next_poll,
 );
 
 type Keys = Arc<Mutex<Vec<String>>>;
@@ -247,4 +248,23 @@ async fn a_handler_that_takes_too_long_is_cut_off(fresh: &Fresh) {
         "{}",
         letter.cause
     );
+}
+
+async fn a_worker_with_a_backlog_never_waits_for_its_next_poll(fresh: &Fresh) {
+    let outbox = quick(fresh).configure(|outbox| outbox.poll = Duration::MAX).unwrap();
+    for (letters, destinations, millis) in [(3000, 1, 0), (200, 1, 5), (600, 40, 5)] {
+        let spread = backlog(letters).into_iter().zip((0..destinations).cycle());
+        let messages: Vec<_> =
+            spread.map(|(message, to)| message.destination(to.to_string())).collect();
+        outbox.enqueue_all(&messages).await.unwrap();
+        let handler = service_fn(move |_: Message<()>| async move {
+            if millis > 0 {
+                wait(millis).await;
+            }
+            Ok::<_, Failure>(())
+        });
+        outbox
+            .deliver_messages(handler, until(async || outbox.count().await.unwrap().is_empty()))
+            .await;
+    }
 }

@@ -14,8 +14,11 @@ use tokio::time::Instant;
 
 use super::{LetterState, Order, OutboxSettings, Taken};
 
-/// The most letters in one order, and the most that are taken ahead of need.
-const MAX_AHEAD: u32 = 1000;
+/// The most letters in one order.
+pub(super) const BATCH: u32 = 1000;
+
+/// The most letters that are taken ahead of need: one order to deliver while the next is on its way.
+const MAX_AHEAD: u32 = 2 * BATCH;
 
 /// No letters are ordered while those that wait have this many bytes.
 const MAX_WAITING_BYTES: usize = 64 << 20;
@@ -29,6 +32,9 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 /// An order that skips destinations may have to read past all their letters. After one that found
 /// nothing more, the next waits this many times as long as it took.
 const REST_PER_EFFORT: u32 = 10;
+
+/// A delivery that is quicker than this costs less than handing it to another thread.
+const INSTANT: Duration = Duration::from_micros(50);
 
 /// The first pause of a worker that is looking out for a transaction to commit.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -108,29 +114,44 @@ impl Schedule {
         self.settings.max_in_flight.max(self.settings.concurrency)
     }
 
+    fn horizon(&self) -> Duration {
+        MAX_HORIZON.min(self.trip * 2)
+    }
+
+    /// Whether a whole batch of deliveries is about to finish, so that it pays to report them together.
+    pub(super) fn is_working_through_batch(&self) -> bool {
+        self.destinations.values().any(|destination| {
+            destination.ahead(self.settings.concurrency, self.horizon()) >= BATCH
+                && !destination.waiting.is_empty()
+        })
+    }
+
     /// What to ask the store for, if anything.
     pub(super) fn order(&self, now: Instant) -> Option<Order> {
-        let (concurrency, horizon) = (self.settings.concurrency, MAX_HORIZON.min(self.trip * 2));
+        let (concurrency, horizon) = (self.settings.concurrency, self.horizon());
         let (mut wanted, mut ahead, mut held) = (0_u32, 0_u32, 0);
-        let (mut skipped, mut has_unread) = (Vec::new(), false);
+        let (mut skipped, mut is_any_slow) = (Vec::new(), self.destinations.is_empty());
         for (name, destination) in &self.destinations {
             let room = destination.room(concurrency, horizon);
             wanted = wanted.saturating_add(room);
             ahead = ahead.saturating_add(destination.ahead(concurrency, horizon));
             held += destination.held();
+            is_any_slow |= destination.ahead(concurrency, horizon) < BATCH;
             if room == 0 {
                 skipped.push(name);
-            } else if let Some(exhausted) = &self.exhausted {
-                has_unread |= exhausted.skipped.contains(name);
             }
         }
-        if !has_unread && self.exhausted.as_ref().is_some_and(|exhausted| now < exhausted.until) {
+        let is_exhausted = self.exhausted.as_ref().is_some_and(|exhausted| {
+            now < exhausted.until && exhausted.skipped.iter().all(|name| skipped.contains(&name))
+        });
+        if is_exhausted {
             return None;
         }
-        // When no destination that is known wants any, there may be others that do.
-        let wanted = if wanted == 0 { concurrency } else { wanted };
+        // When no destination that is known wants any, there may be others that do. Their letters
+        // are looked for behind those of a slow one, and soon come up behind those of a quick one.
+        let wanted = if wanted == 0 && is_any_slow { concurrency } else { wanted };
         let room = self.max_in_flight().saturating_add(ahead.min(MAX_AHEAD)).saturating_sub(held);
-        let limit = wanted.min(room).min(MAX_AHEAD);
+        let limit = wanted.min(room).min(BATCH);
         let max_bytes = MAX_WAITING_BYTES.saturating_sub(self.waiting_bytes);
         (limit > 0 && max_bytes > 0).then(|| Order {
             owner: rand::random(),
@@ -145,7 +166,7 @@ impl Schedule {
     /// Takes in what the store gave for an order that was placed at `began`.
     pub(super) fn receive(
         &mut self,
-        order: Order,
+        order: &Order,
         letters: Vec<Taken>,
         began: Instant,
         now: Instant,
@@ -156,7 +177,7 @@ impl Schedule {
             let rest =
                 if order.skipped.is_empty() { Duration::ZERO } else { self.trip * REST_PER_EFFORT };
             let (until, not_before) = (later(now, self.pause.max(rest)), now + rest);
-            self.exhausted = Some(Exhausted { skipped: order.skipped, until, not_before });
+            self.exhausted = Some(Exhausted { skipped: order.skipped.clone(), until, not_before });
             self.pause = self.pause.saturating_mul(2).min(self.settings.poll);
         }
         // The lease began no sooner than the order was placed.
@@ -166,7 +187,9 @@ impl Schedule {
             let destination = self.destinations.entry(letter.destination.clone()).or_default();
             destination.waiting.push_back(Held { letter, owner: order.owner, start_by });
         }
-        self.destinations.retain(|_, destination| destination.held() > 0);
+        // A destination that was asked for and has nothing left is forgotten.
+        self.destinations
+            .retain(|name, destination| destination.held() > 0 || order.skipped.contains(name));
     }
 
     /// Leaves a store that has failed alone for a while.
@@ -185,8 +208,9 @@ impl Schedule {
         }
     }
 
-    /// Gives `start` each waiting letter that there is room to deliver, one destination at a time.
-    pub(super) fn start(&mut self, mut start: impl FnMut(Held)) {
+    /// Gives `start` each waiting letter that there is room to deliver, one destination at a time,
+    /// and tells it whether that destination's deliveries have been ending in an instant.
+    pub(super) fn start(&mut self, mut start: impl FnMut(Held, bool)) {
         let (concurrency, max_in_flight) = (self.settings.concurrency, self.max_in_flight());
         let mut has_started = true;
         while std::mem::take(&mut has_started) {
@@ -198,7 +222,7 @@ impl Schedule {
                     (self.running, destination.running) =
                         (self.running + 1, destination.running + 1);
                     self.waiting_bytes -= held.letter.payload.len();
-                    start(held);
+                    start(held, destination.latency.is_some_and(|usual| usual < INSTANT));
                     has_started = true;
                 }
             }

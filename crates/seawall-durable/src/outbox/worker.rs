@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, OptionFuture};
-use seawall::Effect;
+use seawall::{Effect, deadline};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::schedule::{Held, Schedule};
+use super::schedule::{BATCH, Held, Schedule};
 use super::{Attempt, Failure, LetterState, Order, Outbox, Setback, Taken};
 use crate::store::{until_answered, with_timeout};
 
@@ -28,6 +28,14 @@ struct Finished {
     attempt: Attempt,
     destination: String,
     took: Duration,
+}
+
+impl Finished {
+    /// Frees its place in the schedule, and gives what the store must be told.
+    fn leave(self, schedule: &mut Schedule) -> Attempt {
+        schedule.finish(&self.destination, self.took);
+        self.attempt
+    }
 }
 
 impl Outbox {
@@ -49,12 +57,14 @@ impl Outbox {
         loop {
             let (now, is_stopping) = (Instant::now(), shutdown.is_terminated());
             schedule.give_up((!is_stopping).then_some(now), |held| unreported.push(unsent(held)));
-            schedule.start(|held| {
-                // Only deliveries that were never reported can have gone past the limit.
-                let is_allowed = held.letter.deliveries <= self.settings.deliveries;
-                let delivery = is_allowed.then(|| deliver(&held.letter));
-                deliveries.spawn(self.clone().see_through(held, delivery));
-            });
+            loop {
+                let finished = self.start(&mut schedule, &mut deliver, &mut deliveries);
+                if finished.is_empty() {
+                    break;
+                }
+                unreported
+                    .extend(finished.into_iter().map(|finished| finished.leave(&mut schedule)));
+            }
             if taking.is_terminated()
                 && !is_stopping
                 && unreported.len() < MAX_UNREPORTED
@@ -62,7 +72,8 @@ impl Outbox {
             {
                 taking.set(self.take(order, now).fuse());
             }
-            if reporting.is_terminated() && !unreported.is_empty() {
+            let enough = if schedule.is_working_through_batch() { BATCH as usize } else { 1 };
+            if reporting.is_terminated() && unreported.len() >= enough {
                 reporting.set(self.report(mem::take(&mut unreported)).fuse());
             }
             if is_stopping && deliveries.is_empty() {
@@ -77,17 +88,17 @@ impl Outbox {
                 biased;
                 () = &mut shutdown => {}
                 (order, began, taken) = &mut taking => match taken {
-                    Some(letters) => schedule.receive(order, letters, began, Instant::now()),
+                    Some(letters) => schedule.receive(&order, letters, began, Instant::now()),
                     None => schedule.rest(Instant::now()),
                 },
-                () = &mut reporting => {}
+                is_any_due = &mut reporting => if is_any_due {
+                    schedule.wake(true);
+                },
                 Some(first) = deliveries.join_next() => {
                     let others = std::iter::from_fn(|| deliveries.try_join_next());
                     // A task catches its own panic, and is cancelled only with the runtime.
-                    for finished in [first].into_iter().chain(others).flatten() {
-                        schedule.finish(&finished.destination, finished.took);
-                        unreported.push(finished.attempt);
-                    }
+                    let finished = [first].into_iter().chain(others).flatten();
+                    unreported.extend(finished.map(|finished| finished.leave(&mut schedule)));
                 }
                 // An order that is under way may have missed the letter, so the signal is kept for later.
                 Ok(()) = wake.changed(), if taking.is_terminated() => {
@@ -101,6 +112,30 @@ impl Outbox {
                 }
             }
         }
+    }
+
+    /// Starts the letters that there is room for, and returns those that needed no task of their own.
+    fn start<F>(
+        &self,
+        schedule: &mut Schedule,
+        deliver: &mut impl FnMut(&Taken) -> F,
+        deliveries: &mut JoinSet<Finished>,
+    ) -> Vec<Finished>
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let mut finished = Vec::new();
+        schedule.start(|held, is_instant| {
+            // Only deliveries that were never reported can have gone past the limit.
+            let is_allowed = held.letter.deliveries <= self.settings.deliveries;
+            let delivery = is_allowed.then(|| deliver(&held.letter));
+            let mut task = Box::pin(deadline::detach(self.clone().see_through(held, delivery)));
+            match is_instant.then(|| (&mut task).now_or_never()).flatten() {
+                Some(outcome) => finished.push(outcome),
+                None => drop(deliveries.spawn(task)),
+            }
+        });
+        finished
     }
 
     /// The letters are `None` if the store has failed.
@@ -122,10 +157,15 @@ impl Outbox {
         (order, began, taken.ok())
     }
 
-    async fn report(&self, attempts: Vec<Attempt>) {
+    /// Returns whether a letter was handed back to be taken again at once.
+    async fn report(&self, attempts: Vec<Attempt>) -> bool {
         if let Err(error) = until_answered(|| self.store().report(&attempts)).await {
             tracing::error!(target: "seawall", queue = self.queue(), %error, "deliveries could not be recorded");
         }
+        attempts
+            .iter()
+            .filter_map(|attempt| attempt.setback.as_ref())
+            .any(|setback| setback.wait.is_zero())
     }
 
     async fn see_through(

@@ -11,9 +11,6 @@ use crate::StoreError;
 /// Rows that the connection's thread may read ahead. A worker takes up to this many letters at once.
 const ROW_BUFFER: usize = 1024;
 
-/// Room for a batch's statement at each of its lengths, beside all the others.
-const CACHED_STATEMENTS: usize = 256;
-
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub(super) inner: sqlx::SqlitePool,
@@ -37,7 +34,6 @@ impl Pool {
             .parse::<SqliteConnectOptions>()?
             .create_if_missing(may_create)
             .row_buffer_size(ROW_BUFFER)
-            .statement_cache_capacity(CACHED_STATEMENTS)
             .busy_timeout(TIMEOUT);
         // SQLite has one writer, and a queue for it is quicker than its own sleeping.
         let pool = SqlitePoolOptions::new()

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::Page;
 
-/// The most rows in one SQLite statement. It bounds the variables of a statement, and the number of
-/// different statements that have to be prepared.
-const SQLITE_ROWS: usize = 100;
+/// The most rows in one SQLite statement, which may have only so many variables. A usual batch fits
+/// in one, since SQLite keeps a costly undo journal for each statement of a longer transaction.
+const SQLITE_ROWS: usize = 1000;
 
 /// About 3,000 years. A longer time would overflow when the database adds it to its clock.
 const MAX_MILLIS: u128 = 100_000_000_000_000;
@@ -69,6 +69,17 @@ pub enum List<'a> {
 }
 
 impl<'a> List<'a> {
+    fn is_uniform(&self) -> bool {
+        fn all_equal<T: PartialEq>(values: &[T]) -> bool {
+            values.windows(2).all(|pair| pair[0] == pair[1])
+        }
+        match self {
+            Self::Text(values) => all_equal(values),
+            Self::Integer(values) => all_equal(values),
+            Self::Bytes(values) => all_equal(values),
+        }
+    }
+
     fn get(&self, row: usize) -> Option<Value<'a>> {
         match self {
             Self::Text(values) => values.get(row).map(|&value| value.into()),
@@ -158,31 +169,45 @@ impl<'a> Statement<'a> {
     }
 
     /// Statements that run `sql` on many rows, which it reads from a table called `batch`.
+    ///
+    /// Most columns have one value in every row, and that is bound only once. If all do, the rows
+    /// are the same, and `batch` has just one of them.
     pub(super) fn on_batch(
         dialect: Dialect,
         columns: Vec<(&str, List<'a>)>,
         sql: &str,
     ) -> Vec<Self> {
-        let (names, lists): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let with = |rows: String, values| Self {
-            sql: format!("WITH batch ({}) AS ({rows}) {sql}", names.join(", ")),
-            values,
-        };
-        if lists.iter().any(|list| list.get(0).is_none()) {
+        let (shared, varying): (Vec<_>, Vec<_>) =
+            columns.into_iter().partition(|(_, list)| list.is_uniform());
+        let names: Vec<_> = shared.iter().chain(&varying).map(|(name, _)| *name).collect();
+        let Some(shared) = shared.iter().map(|(_, list)| list.get(0)).collect::<Option<Vec<_>>>()
+        else {
             return Vec::new();
-        }
-        if dialect == Dialect::Postgres {
-            let arrays: Vec<_> = (1..=lists.len()).map(|number| format!("${number}")).collect();
-            let rows = format!("SELECT * FROM unnest({})", arrays.join(", "));
-            return vec![with(rows, lists.into_iter().map(Value::List).collect())];
+        };
+        let lists: Vec<_> = varying.into_iter().map(|(_, list)| list).collect();
+        let with = |rows: String, values: Vec<Value<'a>>| Self {
+            sql: format!("WITH batch ({}) AS (SELECT {rows}) {sql}", names.join(", ")),
+            values: shared.iter().cloned().chain(values).collect(),
+        };
+        if dialect == Dialect::Postgres || lists.is_empty() {
+            let column = |number| {
+                if number > shared.len() {
+                    format!("unnest(${number})")
+                } else {
+                    format!("${number}")
+                }
+            };
+            let columns: Vec<_> = (1..=names.len()).map(column).collect();
+            return vec![with(columns.join(", "), lists.into_iter().map(Value::List).collect())];
         }
         let placeholders = format!("({})", vec!["?"; lists.len()].join(","));
         let chunk = |first: usize| {
             let rows = first..first + SQLITE_ROWS;
             let values: Vec<_> =
                 rows.flat_map(|row| lists.iter().filter_map(move |list| list.get(row))).collect();
-            let rows = vec![&*placeholders; values.len() / lists.len()];
-            (!rows.is_empty()).then(|| with(format!("VALUES {}", rows.join(",")), values))
+            let rows = vec![&*placeholders; values.len() / lists.len()].join(",");
+            let select = format!("{}* FROM (VALUES {rows})", "?, ".repeat(shared.len()));
+            (!values.is_empty()).then(|| with(select, values))
         };
         (0..).step_by(SQLITE_ROWS).map_while(chunk).collect()
     }
