@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 use seawall_core::settings::RetrySettings;
-use seawall_core::{Nanos, Verdict};
+use seawall_core::{Nanos, Time, Verdict};
 use tracing::Span;
 
 use crate::deadline::Due;
@@ -248,6 +248,8 @@ pub struct BodyTerms {
     /// The longest silence in a body that is not a stream.
     pub(crate) silence: Option<Nanos>,
     pub(crate) streaming: bool,
+    /// The time, if the call has just read the clock.
+    pub(crate) now: Option<Time>,
 }
 
 /// The timeouts that a request carries in its headers.

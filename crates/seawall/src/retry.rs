@@ -55,8 +55,8 @@ impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Retry<I
     ) -> Poll<Outcome<P::Response>> {
         let mut this = self.project();
         loop {
-            let outcome = match (this.attempt.as_mut().as_pin_mut(), this.history.as_deref_mut()) {
-                (Some(attempt), _) => ready!(attempt.poll(call, service.as_deref_mut(), cx)),
+            let polled = match (this.attempt.as_mut().as_pin_mut(), this.history.as_deref_mut()) {
+                (Some(attempt), _) => attempt.poll(call, service.as_deref_mut(), cx),
                 (None, Some(history)) => match ready!(history.poll_backoff(call, cx)) {
                     Ok(Some(request)) => {
                         restart(this.attempt.as_mut(), request, call, service.as_deref_mut());
@@ -65,16 +65,19 @@ impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Retry<I
                     Ok(None) => {
                         return Poll::Ready(abandon(this.history, Stop::NotReplayable, call));
                     }
-                    Err(Expired) => Outcome::failed(call.time_out(Verdict::REFUSED)),
+                    Err(Expired) => Poll::Ready(Outcome::failed(call.time_out(Verdict::REFUSED))),
                 },
                 (None, None) => unreachable!("a retry was polled after it had finished"),
             };
-            settle_budget(this.history.as_deref(), &outcome, call);
-            if outcome.verdict.is_final_answer() {
-                return Poll::Ready(outcome);
+            if let Poll::Ready(outcome) = &polled {
+                settle_budget(this.history.as_deref(), outcome, call);
+                if outcome.verdict.is_final_answer() {
+                    return polled;
+                }
             }
+            let failure = ready!(polled);
             this.attempt.set(None);
-            if let ControlFlow::Break(outcome) = after_failure(this.history, outcome, call) {
+            if let ControlFlow::Break(outcome) = after_failure(this.history, failure, call) {
                 return Poll::Ready(outcome);
             }
             // No slot is held during a backoff.

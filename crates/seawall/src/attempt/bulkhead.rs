@@ -39,7 +39,8 @@ impl Gate for BulkheadGate {
     ) {
         let is_answered = outcome.verdict.health == Health::Success;
         // A call that never waited, or that failed outright, says nothing of a queue.
-        if call.time.has_waited() && (is_answered || outcome.verdict.expired) {
+        if call.state().adapts() && call.time.has_waited && (is_answered || outcome.verdict.expired)
+        {
             call.permits.report_latency(is_answered, call.time.now());
         }
         let permits = &mut call.permits;

@@ -47,7 +47,7 @@ impl Gate for CircuitGate {
         call: &mut Call<P, Req>,
         outcome: &Outcome<P::Response>,
     ) {
-        let is_timed = call.time.has_waited() || call.settings().circuit.slow_call.is_some();
+        let is_timed = call.time.has_waited || call.settings().circuit.slow_call.is_some();
         let latency = if is_timed { call.permits.ran(call.time.now()) } else { Nanos::ZERO };
         match outcome.verdict.health {
             Health::Success => call.permits.good_head(latency),

@@ -30,7 +30,7 @@ pub use self::tally::attempts_on_this_thread;
 pub(crate) use self::timeout::TimeoutGate;
 pub(crate) use self::validation::Validation;
 use crate::call::{Call, Delivery, Expired, Outcome, Retrier, Step, Wait};
-use crate::deadline::{Enclosing, Feedback};
+use crate::deadline::Enclosing;
 use crate::protocol::{AttemptInfo, Protocol, Receive};
 use crate::request::Phase;
 use crate::{BoxError, Error, ErrorKind};
@@ -83,7 +83,7 @@ where
             }
             Admission::Refuse(error) => State::Unsent(error),
             Admission::Wait(_) => {
-                call.time.note_wait();
+                call.time.has_waited = true;
                 State::Waiting(Some(Box::new(request)))
             }
         };
@@ -98,21 +98,33 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<P::Response>> {
         let mut this = self.project();
-        let outcome = loop {
+        let mut is_from_service = false;
+        let mut outcome = loop {
             let result = match this.state.as_mut().project() {
-                StateRef::Sent(future) => {
-                    match ready!(this.sending.poll_answer(future, call, cx)) {
-                        Ok(Ok(response)) => match Validation::start(P::receive(response), call) {
-                            Ok(validation) => {
-                                this.state.set(State::Validating(validation));
-                                continue;
-                            }
-                            Err(response) => Ok(response),
-                        },
-                        Ok(Err(error)) => Err(error.into()),
-                        Err(Expired) => break blame::silence(call, this.sending.is_spent),
+                StateRef::Sent(future) => match this.sending.poll_answer(future, call, cx) {
+                    Poll::Ready(Ok(response)) => {
+                        let response = P::receive(response);
+                        if let Some(limit) = call.validation_limit(&response) {
+                            this.state
+                                .set(State::Validating(Validation::new(response, limit, call)));
+                            continue;
+                        }
+                        Ok(response)
                     }
-                }
+                    Poll::Ready(Err(error)) => Err(error.into()),
+                    Poll::Pending => {
+                        let wait = if call.time.feedback.held_back {
+                            Wait::Turn(Time::NEVER)
+                        } else {
+                            start_stopwatch(call);
+                            Wait::Answer(Time::NEVER)
+                        };
+                        match ready!(call.time.poll_wait(wait, cx)) {
+                            Ok(()) => continue,
+                            Err(Expired) => break blame::silence(call, this.sending.is_spent),
+                        }
+                    }
+                },
                 StateRef::Validating(validation) => match ready!(validation.poll(call, cx)) {
                     Ok(result) => result,
                     Err(Expired) => break blame::silence(call, this.sending.is_spent),
@@ -129,13 +141,15 @@ where
                 StateRef::Unsent(error) => break Outcome::failed(error.clone()),
             };
             let types = (ConstTypeId::of::<S>(), ConstTypeId::of::<S::Future>());
-            let mut outcome = call.classify(result, Some(types));
-            if !outcome.verdict.is_final_answer() || call.report.effect == Effect::Unknown {
-                blame::correct(&mut outcome, call, this.sending.is_spent);
-            }
-            break outcome;
+            is_from_service = true;
+            break call.classify(result, Some(types));
         };
 
+        let is_doubtful =
+            !outcome.verdict.is_final_answer() || call.report.effect == Effect::Unknown;
+        if is_from_service && is_doubtful {
+            blame::correct(&mut outcome, call, this.sending.is_spent);
+        }
         if call.delivery == Delivery::InFlight {
             call.delivery = Delivery::NotInFlight;
         }
@@ -211,7 +225,7 @@ impl Sending {
         call: &mut Call<P, Req>,
         service: &mut S,
     ) -> Result<S::Future, Error> {
-        let is_outdated = call.time.has_waited() || call.report.attempts > 0;
+        let is_outdated = call.time.has_waited || call.report.attempts > 0;
         if call.time.left() == Nanos::ZERO
             || (call.time.advertises || is_outdated) && !write_attempt(&mut request, call)
         {
@@ -228,51 +242,35 @@ impl Sending {
         } else {
             Enclosing::Attempting
         };
-        let (future, feedback) = {
-            let _entered = self.span.as_deref().map(Span::enter);
-            let timeout = call.permits.configured_timeout;
-            call.time.call_beneath(enclosing, timeout, || service.call(request))
-        };
-        self.take_feedback(feedback, call);
+        let span = self.span.as_deref().map(Span::enter);
+        let scope = call.time.enter_call(enclosing, call.permits.configured_timeout);
+        let future = service.call(request);
+        call.time.feedback = scope.leave();
+        drop(span);
+        self.take_feedback(call);
         Ok(future)
     }
 
-    /// Waits for the inner service, for as long as the deadline allows.
+    /// Polls the inner service's future, under the call's deadline.
     #[inline(always)]
     fn poll_answer<P: Protocol<Req>, Req, F: Future>(
         &mut self,
-        mut future: Pin<&mut F>,
+        future: Pin<&mut F>,
         call: &mut Call<P, Req>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<F::Output, Expired>> {
-        loop {
-            let (polled, feedback) = {
-                let _entered = self.span.as_deref().map(Span::enter);
-                call.time.poll_beneath(call.permits.configured_timeout, || future.as_mut().poll(cx))
-            };
-            self.take_feedback(feedback, call);
-            if let Poll::Ready(result) = polled {
-                return Poll::Ready(Ok(result));
-            }
-            let wait = if feedback.held_back {
-                Wait::Turn(Time::NEVER)
-            } else {
-                start_stopwatch(call);
-                Wait::Answer(Time::NEVER)
-            };
-            ready!(call.time.poll_wait(wait, cx))?;
-        }
+    ) -> Poll<F::Output> {
+        let span = self.span.as_deref().map(Span::enter);
+        let polled = call.time.poll_beneath(call.permits.configured_timeout, || future.poll(cx));
+        drop(span);
+        self.take_feedback(call);
+        polled
     }
 
-    #[inline(always)]
-    fn take_feedback<P: Protocol<Req>, Req>(
-        &mut self,
-        feedback: Feedback,
-        call: &mut Call<P, Req>,
-    ) {
-        self.is_spent |= feedback.spent;
+    #[inline]
+    fn take_feedback<P: Protocol<Req>, Req>(&mut self, call: &mut Call<P, Req>) {
+        self.is_spent |= call.time.feedback.spent;
         // Time in an inner layer's queue is not the dependency's.
-        if feedback.held_back {
+        if call.time.feedback.held_back {
             call.permits.sent_at = None;
         }
     }

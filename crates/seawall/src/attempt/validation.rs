@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use seawall_core::Time;
+use seawall_core::{Nanos, Time};
 
 use crate::BoxError;
 use crate::call::{Call, Expired, Wait};
@@ -17,20 +17,13 @@ pub(crate) struct Validation<Res> {
 }
 
 impl<Res> Validation<Res> {
-    /// Gives the response back if nothing needs to read it.
-    #[inline(always)]
-    pub(crate) fn start<P: Protocol<Req, Response = Res>, Req>(
+    #[cold]
+    pub(crate) fn new<P: Protocol<Req>, Req>(
         response: Res,
+        (limit, time): (usize, Nanos),
         call: &mut Call<P, Req>,
-    ) -> Result<Box<Self>, Res> {
-        match call.protocol.validation_limit(&response, call.settings(), &call.intent) {
-            Some((limit, time)) => Ok(Box::new(Self {
-                response: Some(response),
-                limit,
-                until: call.time.now() + time,
-            })),
-            None => Err(response),
-        }
+    ) -> Box<Self> {
+        Box::new(Self { response: Some(response), limit, until: call.time.now() + time })
     }
 
     #[inline(never)]
@@ -45,7 +38,7 @@ impl<Res> Validation<Res> {
         loop {
             let before = call.protocol.bytes_read(&response);
             let validate = || call.protocol.poll_validate(&mut response, self.limit, cx);
-            let (polled, _) = call.time.poll_beneath(call.permits.configured_timeout, validate);
+            let polled = call.time.poll_beneath(call.permits.configured_timeout, validate);
             if let Poll::Ready(result) = polled {
                 return Poll::Ready(Ok(result.map(|()| response).map_err(Into::into)));
             }

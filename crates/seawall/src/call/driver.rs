@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use pin_project::pin_project;
 use seawall_core::Time;
@@ -22,107 +22,112 @@ pub(crate) struct Driver<P: Protocol<Req>, Req, S, Steps> {
     call: Call<P, Req>,
     /// Kept only while the request may still have to be sent.
     service: Option<S>,
+    /// The type of the public service that started the call, if one did.
+    started_by: Option<ConstTypeId>,
 }
+
+/// The driver of a layer that stands alone. Such layers are stacked, and each would otherwise copy
+/// the futures of all those beneath it several times, which costs more than an allocation.
+pub(crate) type BoxedDriver<P, Req, S, Steps> = Pin<Box<Driver<P, Req, S, Steps>>>;
 
 #[pin_project(project = StateRef)]
 enum State<Steps> {
     Running(#[pin] Steps),
     Misconfigured(Box<SettingsError>),
-    Finished,
+    /// It has not started, or has finished.
+    Idle,
 }
 
 impl<P: Protocol<Req>, Req, S, Steps: Step<P, Req, S>> Driver<P, Req, S, Steps> {
-    /// Starts a call on `service`, and clones that only if the call will need it later.
+    /// A driver is large, so it is put where it will stay before it is started.
     #[inline(always)]
-    pub(crate) fn borrowing(
-        mut call: Call<P, Req>,
-        request: Req,
+    pub(crate) fn new(call: Call<P, Req>, started_by: Option<ConstTypeId>) -> Self {
+        Self { state: State::Idle, call, service: None, started_by }
+    }
+
+    /// Starts the call. One of the next two methods must then keep `service` for it.
+    #[inline(always)]
+    pub(crate) fn start(
+        &mut self,
+        mut request: Req,
         service: &mut S,
         start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
-    ) -> Self
+    ) {
+        self.state = match self.call.prepare(&mut request) {
+            Ok(()) => State::Running(start(request, &mut self.call, Some(service))),
+            Err(problem) => State::Misconfigured(Box::new(problem)),
+        };
+    }
+
+    /// Keeps a service that the call has to itself.
+    pub(crate) fn keep(&mut self, service: S) {
+        self.service = Some(service);
+    }
+
+    /// Clones a service that others use too, but only if the call will need it later.
+    #[inline(always)]
+    pub(crate) fn keep_clone(&mut self, service: &mut S)
     where
         S: Clone,
     {
-        let state = State::start(request, &mut call, service, start);
-        let service = if call.delivery == Delivery::InFlight {
-            call.saved.is_some().then(|| service.clone())
-        } else {
+        if self.call.delivery != Delivery::InFlight {
             // The instance that was asked for readiness goes with the call, because it may hold a
             // place in a queue, or may have failed.
             let fresh = service.clone();
-            Some(mem::replace(service, fresh))
-        };
-        Self { state, call, service }
-    }
-
-    /// Starts a call that has `service` to itself.
-    #[inline(always)]
-    pub(crate) fn owning(
-        mut call: Call<P, Req>,
-        request: Req,
-        mut service: S,
-        start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
-    ) -> Self {
-        let state = State::start(request, &mut call, &mut service, start);
-        Self { state, call, service: Some(service) }
-    }
-
-    /// `own` is the type of the public service that started the call, if one did.
-    #[inline(always)]
-    pub(crate) fn poll(
-        self: Pin<&mut Self>,
-        own: Option<ConstTypeId>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<P::Output, P::Error>> {
-        let mut this = self.project();
-        this.call.time.resume();
-        let outcome = match this.state.as_mut().project() {
-            StateRef::Running(steps) => ready!(steps.poll(this.call, this.service.as_mut(), cx)),
-            StateRef::Misconfigured(problem) => Outcome::failed(Error::from((**problem).clone())),
-            StateRef::Finished => unreachable!("a call was polled after it had finished"),
-        };
-        // A caller may keep a finished future, which must then hold nothing.
-        this.state.set(State::Finished);
-        *this.service = None;
-        Poll::Ready(this.call.finish(outcome, own))
+            self.keep(mem::replace(service, fresh));
+        } else if self.call.saved.is_some() {
+            self.keep(service.clone());
+        }
     }
 }
 
-impl<Steps> State<Steps> {
+impl<P: Protocol<Req>, Req, S, Steps: Step<P, Req, S>> Future for Driver<P, Req, S, Steps> {
+    type Output = Result<P::Output, P::Error>;
+
     #[inline(always)]
-    fn start<P: Protocol<Req>, Req, S>(
-        mut request: Req,
-        call: &mut Call<P, Req>,
-        service: &mut S,
-        start: impl FnOnce(Req, &mut Call<P, Req>, Option<&mut S>) -> Steps,
-    ) -> Self {
-        match call.prepare(&mut request) {
-            Ok(()) => Self::Running(start(request, call, Some(service))),
-            Err(problem) => Self::Misconfigured(Box::new(problem)),
-        }
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        this.call.time.resume();
+        let polled = match this.state.as_mut().project() {
+            StateRef::Running(steps) => steps.poll(this.call, this.service.as_mut(), cx),
+            StateRef::Misconfigured(problem) => {
+                Poll::Ready(Outcome::failed(Error::from((**problem).clone())))
+            }
+            StateRef::Idle => unreachable!("a call was polled after it had finished"),
+        };
+        let Poll::Ready(outcome) = &polled else { return Poll::Pending };
+        // A caller may keep a finished future, which must then hold nothing.
+        this.state.set(State::Idle);
+        *this.service = None;
+        this.call.finish(outcome);
+        polled.map(|outcome| this.call.deliver(outcome, *this.started_by))
     }
 }
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
-    /// Ends the call with what the caller gets.
+    /// Tells whoever is interested how the call ended, and lets go of what only attempts need.
     #[inline(always)]
-    fn finish(
-        &mut self,
-        outcome: Outcome<P::Response>,
-        own: Option<ConstTypeId>,
-    ) -> Result<P::Output, P::Error> {
+    fn finish(&mut self, outcome: &Outcome<P::Response>) {
         if !self.state().is_known_to_exist() {
-            self.learn_existence(&outcome);
+            self.learn_existence(outcome);
         }
         if let Some(started) = self.observed_since {
-            self.announce(started, &outcome);
+            self.announce(started, outcome);
         }
         self.saved = None;
-        self.time.stop();
-        let Outcome { result, verdict, .. } = outcome;
-        if verdict.spent {
+        self.time.timer.stop();
+        if outcome.verdict.spent {
             Feedback::report_spent();
         }
+    }
+
+    /// Turns the outcome into what the caller gets.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        Outcome { result, verdict, .. }: Outcome<P::Response>,
+        started_by: Option<ConstTypeId>,
+    ) -> Result<P::Output, P::Error> {
         match result {
             Ok(mut response) => {
                 let terms = BodyTerms {
@@ -130,6 +135,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
                     // A server is never the one to end its own response for being quiet.
                     silence: self.time.silence.filter(|_| !self.intent.inbound),
                     streaming: self.intent.streaming,
+                    now: self.time.now,
                 };
                 self.protocol.watch(&mut response, &mut self.permits, terms);
                 self.permits.end();
@@ -139,7 +145,7 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             Err(error) => {
                 self.permits.end();
                 let mut error = self.complete(error, verdict);
-                error.0.returned_by = own;
+                error.0.returned_by = started_by;
                 self.protocol.deliver_error(error)
             }
         }

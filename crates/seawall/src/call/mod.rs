@@ -11,7 +11,7 @@ use seawall_core::retry::Turnovers;
 use seawall_core::settings::RetrySettings;
 use seawall_core::{Time, Verdict};
 
-pub(crate) use self::driver::Driver;
+pub(crate) use self::driver::{BoxedDriver, Driver};
 pub(crate) use self::outcome::Outcome;
 pub(crate) use self::timekeeper::{Expired, Timekeeper, Wait};
 use crate::deadline::{Enclosing, Scope};
@@ -30,6 +30,9 @@ pub(crate) trait Step<P: Protocol<Req>, Req, S> {
     fn start(request: Req, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self;
 
     /// As `Future::poll`. It must not be called again after it has returned an outcome.
+    ///
+    /// A step that passes an outcome on should look at it by reference and return the `Poll` that
+    /// it was given. Taking it out and wrapping it again measurably slows every call.
     fn poll(
         self: Pin<&mut Self>,
         call: &mut Call<P, Req>,

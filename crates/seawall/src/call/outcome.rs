@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seawall_core::Verdict;
+use seawall_core::{Nanos, Verdict};
 use typeid::ConstTypeId;
 
 use super::Call;
@@ -30,6 +30,12 @@ impl<Res> Outcome<Res> {
 }
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
+    /// How much of `response` must be read, and for how long at most. `None` if it counts as it is.
+    #[inline]
+    pub(crate) fn validation_limit(&self, response: &P::Response) -> Option<(usize, Nanos)> {
+        self.protocol.validation_limit(response, self.settings(), &self.intent)
+    }
+
     /// Classifies a result. `types` are those of the inner service and its future, if it came from there.
     #[inline(always)]
     pub(crate) fn classify(
@@ -41,11 +47,11 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             Ok(response) => response,
             Err(error) => return Outcome::failed(self.adopt(error, types)),
         };
-        let mut verdict = self.protocol.verdict(&response, self.settings());
+        let (mut verdict, mut attempts) = (self.protocol.verdict(&response, self.settings()), 1);
         // An inner layer knows of attempts that this one did not see.
-        let report = self.protocol.report(&response);
-        verdict.effect = report.map_or(verdict.effect, |report| report.effect);
-        let attempts = report.map_or(1, |report| report.attempts);
+        if let Some(report) = self.protocol.report(&response) {
+            (verdict.effect, attempts) = (report.effect, report.attempts);
+        }
         Outcome { result: Ok(response), verdict, attempts, skips_backoff: false }
     }
 

@@ -8,7 +8,7 @@ use seawall_core::{Nanos, Time};
 
 use crate::TimeLimit;
 use crate::clock::{self, Timer};
-use crate::deadline::{Deadlines, Due, Enclosing, Feedback, Scope};
+use crate::deadline::{Deadlines, Due, Enclosing, Entered, Feedback, Scope};
 use crate::request::{Phase, Upload};
 
 /// The call's deadline has passed.
@@ -35,15 +35,18 @@ pub(crate) struct Timekeeper {
     pub(crate) silence: Option<Nanos>,
     /// Whether this call tells the dependency its deadline. Other layers only keep that up to date.
     pub(crate) advertises: bool,
+    /// The clock, if it has been read since this call last ran code that is not its own.
+    pub(super) now: Option<Time>,
     /// When the renewable deadline began to run.
     began: Option<Time>,
     progress: Option<Box<Progress>>,
-    /// The clock, if it has been read since this call last ran code that is not its own.
-    now: Option<Time>,
-    timer: Timer,
+    pub(super) timer: Timer,
+    /// What the calls beneath this one reported when it last called or polled them.
+    pub(crate) feedback: Feedback,
     /// The latest time for which the timer has fired.
     fired: Option<Time>,
-    has_waited: bool,
+    /// The call has had to wait. If not, it took no time worth reading the clock for.
+    pub(crate) has_waited: bool,
     /// It was started in the `Service::call` of another call, which is therefore polling it.
     is_under_layer: bool,
 }
@@ -60,34 +63,31 @@ impl Timekeeper {
     #[inline(always)]
     pub(super) fn inheriting(scope: &Scope) -> Self {
         let is_under_layer = matches!(scope.enclosing, Enclosing::Calling | Enclosing::Attempting);
-        let mut limits = scope.deadlines;
-        if !is_under_layer {
-            (limits.next.limit, limits.fixed.limit) = (TimeLimit::Inherited, TimeLimit::Inherited);
+        let inherit = |due: Due| Due {
+            at: due.at,
+            limit: if is_under_layer { due.limit } else { TimeLimit::Inherited },
+        };
+        let Deadlines { next, fixed } = scope.deadlines;
+        Self {
+            limits: Deadlines { next: inherit(next), fixed: inherit(fixed) },
+            body: None,
+            silence: None,
+            advertises: false,
+            now: scope.now,
+            began: None,
+            progress: None,
+            timer: Timer::default(),
+            feedback: Feedback::default(),
+            fired: None,
+            has_waited: false,
+            is_under_layer,
         }
-        Self { limits, now: scope.now, is_under_layer, ..Self::unlimited() }
     }
 
     /// For a second attempt that runs beside this call's own, under `limits`.
     pub(crate) fn fork(&self, limits: Deadlines) -> Self {
         let (silence, advertises, began) = (self.silence, self.advertises, self.began);
-        Self { limits, silence, advertises, began, ..Self::unlimited() }
-    }
-
-    #[inline(always)]
-    fn unlimited() -> Self {
-        Self {
-            limits: Deadlines::NONE,
-            body: None,
-            silence: None,
-            advertises: false,
-            began: None,
-            progress: None,
-            now: None,
-            timer: Timer::default(),
-            fired: None,
-            has_waited: false,
-            is_under_layer: false,
-        }
+        Self { limits, silence, advertises, began, ..Self::inheriting(&Scope::EMPTY) }
     }
 
     /// The time. The clock is read once for all the steps that ask in a row.
@@ -96,20 +96,11 @@ impl Timekeeper {
         *self.now.get_or_insert_with(clock::now)
     }
 
-    /// Whether the call has ever had to wait. If not, it took no time worth reading the clock for.
-    #[inline]
-    pub(crate) fn has_waited(&self) -> bool {
-        self.has_waited
-    }
-
-    pub(crate) fn note_wait(&mut self) {
-        self.has_waited = true;
-    }
-
     /// The deadlines, as progress has renewed them.
     #[inline(always)]
     pub(crate) fn deadlines(&mut self) -> Deadlines {
-        if self.progress.is_some() { self.renewed() } else { self.limits }
+        let next = if self.progress.is_some() { self.renewed() } else { self.limits.next };
+        Deadlines { next, fixed: self.limits.fixed }
     }
 
     #[inline(always)]
@@ -181,10 +172,10 @@ impl Timekeeper {
     }
 
     #[cold]
-    fn renewed(&mut self) -> Deadlines {
+    fn renewed(&mut self) -> Due {
         let Deadlines { next, mut fixed } = self.limits;
         if !self.limits.is_renewable() {
-            return self.limits;
+            return next;
         }
         let mut at = next.at + self.credit();
         // A stream may be silent for longer than it may wait for its answer. Nothing wakes the call
@@ -197,7 +188,7 @@ impl Timekeeper {
             at = at.max((self.now() + next.at.nanos_since(began)).min(moved_at + silence));
         }
         fixed.tighten(at, next.limit);
-        Deadlines { next: fixed, ..self.limits }
+        fixed
     }
 
     /// Catches up with what happened while the call was not being polled. Every poll starts here.
@@ -224,16 +215,14 @@ impl Timekeeper {
         }
     }
 
-    /// Calls the inner service, under this call's deadline.
+    /// Puts the inner service's `call` under this call's deadline.
     #[inline(always)]
-    pub(crate) fn call_beneath<T>(
+    pub(crate) fn enter_call(
         &mut self,
         enclosing: Enclosing,
         configured_timeout: Nanos,
-        call: impl FnOnce() -> T,
-    ) -> (T, Feedback) {
-        Scope { deadlines: self.deadlines(), configured_timeout, now: self.now, enclosing }
-            .run(call)
+    ) -> Entered {
+        Scope { deadlines: self.deadlines(), configured_timeout, now: self.now, enclosing }.enter()
     }
 
     /// Polls code that is not this call's own, under its deadline.
@@ -242,12 +231,14 @@ impl Timekeeper {
         &mut self,
         configured_timeout: Nanos,
         poll: impl FnOnce() -> T,
-    ) -> (T, Feedback) {
+    ) -> T {
         let deadlines = self.deadlines();
         let is_last = self.fired >= Some(deadlines.next.at);
         let enclosing = if is_last { Enclosing::Expiring } else { Enclosing::Polling };
         self.now = None;
-        let polled = Scope { deadlines, configured_timeout, now: None, enclosing }.run(poll);
+        let scope = Scope { deadlines, configured_timeout, now: None, enclosing }.enter();
+        let polled = poll();
+        self.feedback = scope.leave();
         if let Some(moved_at) = Feedback::take_progress() {
             self.note_progress(moved_at);
         }
@@ -288,11 +279,5 @@ impl Timekeeper {
         ready!(self.timer.poll_until(due, cx));
         (self.fired, self.now) = (self.fired.max(Some(due)), None);
         Poll::Ready(Ok(()))
-    }
-
-    /// Gives the timer up, for the next call to reuse.
-    #[inline]
-    pub(super) fn stop(&mut self) {
-        self.timer.stop();
     }
 }

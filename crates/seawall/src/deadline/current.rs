@@ -93,8 +93,9 @@ impl<F: Future> Future for Scoped<F> {
             scope.deadlines.next.tighten(next.at, next.limit);
             scope.configured_timeout = outer.configured_timeout.min(configured_timeout);
         }
-        let (polled, feedback) = scope.run(|| this.work.poll(cx));
-        if feedback.spent {
+        let scope = scope.enter();
+        let polled = this.work.poll(cx);
+        if scope.leave().spent {
             Feedback::report_spent();
         }
         polled

@@ -29,4 +29,4 @@ mod scope;
 
 pub use self::current::{Deadline, Scoped, carry, detach, remaining};
 pub(crate) use self::due::{Deadlines, Due};
-pub(crate) use self::scope::{Enclosing, Feedback, Scope};
+pub(crate) use self::scope::{Enclosing, Entered, Feedback, Scope};

@@ -43,11 +43,11 @@ pub(crate) struct Feedback {
     pub(crate) held_back: bool,
 }
 
-/// The scope and the feedback, with a cell for each word. Copied as a whole they would be read in
+/// The scope and the feedback, with a cell for each field. Copied as a whole they would be read in
 /// wider pieces than they were written, which stalls the processor.
 struct Installed {
-    next: (Cell<Time>, Cell<crate::TimeLimit>),
-    fixed: (Cell<Time>, Cell<crate::TimeLimit>),
+    next: Cell<Due>,
+    fixed: Cell<Due>,
     configured_timeout: Cell<Nanos>,
     now: Cell<Option<Time>>,
     enclosing: Cell<Enclosing>,
@@ -60,8 +60,8 @@ struct Installed {
 thread_local! {
     static CURRENT: Installed = const {
         Installed {
-            next: (Cell::new(Due::NEVER.at), Cell::new(Due::NEVER.limit)),
-            fixed: (Cell::new(Due::NEVER.at), Cell::new(Due::NEVER.limit)),
+            next: Cell::new(Due::NEVER),
+            fixed: Cell::new(Due::NEVER),
             configured_timeout: Cell::new(Nanos::MAX),
             now: Cell::new(None),
             enclosing: Cell::new(Enclosing::Nothing),
@@ -83,10 +83,7 @@ impl Scope {
     #[inline]
     pub(crate) fn current() -> Self {
         CURRENT.with(|current| Self {
-            deadlines: Deadlines {
-                next: Due { at: current.next.0.get(), limit: current.next.1.get() },
-                fixed: Due { at: current.fixed.0.get(), limit: current.fixed.1.get() },
-            },
+            deadlines: Deadlines { next: current.next.get(), fixed: current.fixed.get() },
             configured_timeout: current.configured_timeout.get(),
             now: current.now.get(),
             enclosing: current.enclosing.get(),
@@ -98,36 +95,47 @@ impl Scope {
         Self::current().enclosing != Enclosing::Nothing
     }
 
-    /// Runs `work` with this scope installed, and returns what the calls in it reported.
+    /// Installs this scope for the code that runs until the guard is left or dropped.
     #[inline(always)]
-    pub(crate) fn run<T>(self, work: impl FnOnce() -> T) -> (T, Feedback) {
-        /// Puts the outer scope back even if `work` panics.
-        struct Restore(Scope, Feedback);
-        impl Drop for Restore {
-            #[inline(always)]
-            fn drop(&mut self) {
-                self.0.install(self.1);
-            }
-        }
-
-        let _restore = Restore(Self::current(), Feedback::current());
+    pub(crate) fn enter(self) -> Entered {
+        let entered = Entered { outer: Self::current(), feedback: Feedback::current() };
         self.install(Feedback::default());
-        (work(), Feedback::current())
+        entered
     }
 
     #[inline(always)]
     fn install(self, feedback: Feedback) {
         CURRENT.with(|current| {
-            current.next.0.set(self.deadlines.next.at);
-            current.next.1.set(self.deadlines.next.limit);
-            current.fixed.0.set(self.deadlines.fixed.at);
-            current.fixed.1.set(self.deadlines.fixed.limit);
+            current.next.set(self.deadlines.next);
+            current.fixed.set(self.deadlines.fixed);
             current.configured_timeout.set(self.configured_timeout);
             current.now.set(self.now);
             current.enclosing.set(self.enclosing);
             current.spent.set(feedback.spent);
             current.held_back.set(feedback.held_back);
         });
+    }
+}
+
+/// Puts the outer scope back, even if the code beneath panics.
+#[must_use]
+pub(crate) struct Entered {
+    outer: Scope,
+    feedback: Feedback,
+}
+
+impl Entered {
+    /// Returns what the calls in the scope reported.
+    #[inline(always)]
+    pub(crate) fn leave(self) -> Feedback {
+        Feedback::current()
+    }
+}
+
+impl Drop for Entered {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.outer.install(self.feedback);
     }
 }
 

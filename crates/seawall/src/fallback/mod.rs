@@ -67,7 +67,9 @@ impl<P: Replay<Req>, Req, Inner> Fallback<P, Req, Inner> {
         if ladder.is_some() {
             limit_ladder(&request, call);
         }
-        let mut plan = Plan { ladder, end: call.time.limits, slots: Vec::new() };
+        // Copying the deadlines whole, so soon after they were written, would stall the processor.
+        let Deadlines { next, fixed } = call.time.limits;
+        let mut plan = Plan { ladder, end: Deadlines { next, fixed }, slots: Vec::new() };
         let has_cache_rung = plan.ladder.as_ref().is_some_and(|ladder| ladder.0.has_cache);
         if has_cache_rung || call.settings().fallback.stale_for.is_some() {
             // A cache may mark the request, so this must come before any copy of it is saved.
@@ -103,14 +105,17 @@ impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Fallbac
         loop {
             match this.state.as_mut().project() {
                 StateRef::Primary(primary) => {
-                    let mut outcome = ready!(primary.poll(call, service.as_deref_mut(), cx));
-                    if !outcome.verdict.degradable {
+                    let mut polled = primary.poll(call, service.as_deref_mut(), cx);
+                    if let Poll::Ready(outcome) = &mut polled
+                        && !outcome.verdict.degradable
+                    {
                         if !this.plan.slots.is_empty() {
-                            this.plan.keep(&mut outcome);
+                            this.plan.keep(outcome);
                         }
-                        return Poll::Ready(outcome);
+                        return polled;
                     }
-                    this.state.set(State::Rungs(Rungs::after(outcome, this.plan, call)));
+                    let failure = ready!(polled);
+                    this.state.set(State::Rungs(Rungs::after(failure, this.plan, call)));
                 }
                 StateRef::Rungs(rungs) => match ready!(rungs.poll(this.plan, call, cx)) {
                     Settled::Unanswered(outcome) => return Poll::Ready(outcome),

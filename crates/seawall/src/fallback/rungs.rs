@@ -261,12 +261,12 @@ impl<Res> Pending<Res> {
                 Self::Resending => return Poll::Ready(Ok(Err(NotStarted.into()))),
             };
             let timeout = call.permits.configured_timeout;
-            match call.time.poll_beneath(timeout, || answering.as_mut().poll(cx)).0 {
+            match call.time.poll_beneath(timeout, || answering.as_mut().poll(cx)) {
                 Poll::Ready(Ok(response)) if matches!(rung.source, Source::Service(_)) => {
-                    match Validation::start(response, call) {
-                        Ok(validation) => *self = Self::Validating(validation),
-                        Err(response) => return Poll::Ready(Ok(Ok(response))),
-                    }
+                    let Some(limit) = call.validation_limit(&response) else {
+                        return Poll::Ready(Ok(Ok(response)));
+                    };
+                    *self = Self::Validating(Validation::new(response, limit, call));
                 }
                 Poll::Ready(result) => return Poll::Ready(Ok(result)),
                 Poll::Pending => ready!(call.time.poll_wait(Wait::Turn(Time::NEVER), cx))?,
@@ -307,7 +307,7 @@ impl<P: Replay<Req>, Req> Rung<P, Req> {
             P::hand_over(&mut request, &self.handover);
         }
         self.rewrites.iter().for_each(|rewrite| rewrite(&mut request));
-        Some(call.time.poll_beneath(call.permits.configured_timeout, || answer(request, failure)).0)
+        Some(call.time.poll_beneath(call.permits.configured_timeout, || answer(request, failure)))
     }
 
     /// Whatever a function returns is the user's answer, even if its status is an error.

@@ -108,7 +108,7 @@ impl<B: 'static> Protocol<Request<B>> for Http {
     type Error = Error;
     type Saved = SavedRequest;
 
-    #[inline]
+    #[inline(always)]
     fn inspect<'r>(&mut self, request: &'r Request<B>) -> (Target<'r>, Intent) {
         #[cfg_attr(not(feature = "tonic"), expect(unused_mut))]
         let (mut target, mut intent, is_grpc) = request::inspect(request);
@@ -228,7 +228,7 @@ impl<B: 'static> Protocol<Request<B>> for Http {
         response::watch(response, permits, terms, &self.classifier, Role::Client);
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &self,
         mut response: Response<Body>,

@@ -9,7 +9,7 @@ use crate::http::grpc;
 use crate::request::{Existence, Intent, RequestLine, Safety, Target};
 
 /// The request's target and intent, and whether it is gRPC.
-#[inline]
+#[inline(always)]
 pub(super) fn inspect<B>(request: &Request<B>) -> (Target<'_>, Intent, bool) {
     let (headers, path) = (request.headers(), request.uri().path());
     let options = request.extensions().get::<Options>();

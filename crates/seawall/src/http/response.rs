@@ -65,9 +65,13 @@ impl Error {
 /// Leaves the report on the response, keeping what an inner layer reported and this one did not.
 #[inline]
 pub(super) fn annotate(response: &mut Response<Body>, report: &Report) {
-    if *report == Report::UNEVENTFUL {
-        return;
+    if *report != Report::UNEVENTFUL {
+        merge_report(response, report);
     }
+}
+
+#[cold]
+fn merge_report(response: &mut Response<Body>, report: &Report) {
     if let Some(degraded) = &report.degraded {
         degraded::write(response.headers_mut(), degraded);
     }
@@ -102,7 +106,10 @@ pub(super) fn watch(
     classifier: &Classifier,
     role: Role,
 ) {
-    if http_body::Body::is_end_stream(response.body()) {
+    // A gRPC server must end even a broken body with a status.
+    let owes_status = role == Role::Server && classifier.grpc;
+    let has_duties = terms.due.is_some() || !permits.is_empty() || owes_status;
+    if !has_duties || http_body::Body::is_end_stream(response.body()) {
         return;
     }
     let is_stream = terms.streaming || is_event_stream(response);
@@ -120,15 +127,15 @@ pub(super) fn watch(
         _ => (Due::NEVER, (Duration::MAX, TimeLimit::Idle)),
     };
     let is_timed = terms.due.is_some();
-    // A gRPC server must end even a broken body with a status.
-    let owes_status = role == Role::Server && classifier.grpc && !is_settled;
     if due.is_set()
         || silence.0 != Duration::MAX
         || !permits.is_empty()
-        || owes_status
+        || owes_status && !is_settled
         || is_timed && response.body().holds_slot()
     {
+        let now = terms.now;
         let terms = Terms { due, silence, is_timed, classifier: classifier.clone(), role };
-        *response.body_mut() = mem::take(response.body_mut()).watched(permits.hand_over(), terms);
+        *response.body_mut() =
+            mem::take(response.body_mut()).watched(permits.hand_over(), terms, now);
     }
 }

@@ -98,11 +98,11 @@ pub struct Bulkhead<P, S> {
 service! {
     impl[P, S, Req] Bulkhead<P, S> where P;
     accessors[P, S];
-    returns BulkheadFuture;
+    returns BulkheadFuture, in a Box;
     starts => Step::start
 }
 
 future! {
     /// The future of [`Bulkhead`].
-    BulkheadFuture runs Attempt<BulkheadGate, Req, F, P::Response>
+    BulkheadFuture runs Attempt<BulkheadGate, Req, F, P::Response>, in BoxedDriver
 }

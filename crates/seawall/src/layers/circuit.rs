@@ -105,11 +105,11 @@ pub struct Circuit<P, S> {
 service! {
     impl[P, S, Req] Circuit<P, S> where P;
     accessors[P, S];
-    returns CircuitFuture;
+    returns CircuitFuture, in a Box;
     starts => Step::start
 }
 
 future! {
     /// The future of [`Circuit`].
-    CircuitFuture runs Attempt<CircuitGate, Req, F, P::Response>
+    CircuitFuture runs Attempt<CircuitGate, Req, F, P::Response>, in BoxedDriver
 }

@@ -140,5 +140,5 @@ service! {
 
 future! {
     /// The future of [`Client`] and of [`ClientFallback`].
-    ClientFuture runs Steps<P, Req, F, P::Response> where P: Replay<Req>
+    ClientFuture runs Steps<P, Req, F, P::Response>, in Driver where P: Replay<Req>
 }

@@ -102,7 +102,7 @@ pub struct Timed<P, S> {
 service! {
     impl[P, S, Req] Timed<P, S> where P;
     accessors[P, S];
-    returns TimedFuture;
+    returns TimedFuture, in a Box;
     starts with timeout => |request, call, service| {
         total::limit_alone(&request, call, timeout);
         Step::start(request, call, service)
@@ -111,5 +111,5 @@ service! {
 
 future! {
     /// The future of [`Timed`].
-    TimedFuture runs Attempt<(), Req, F, P::Response>
+    TimedFuture runs Attempt<(), Req, F, P::Response>, in BoxedDriver
 }

@@ -103,7 +103,7 @@ pub struct Fallback<P: Protocol<Req>, Req, S> {
 service! {
     impl[P, S, Req] Fallback<P, Req, S> where P: Replay<Req>;
     accessors[P: Protocol<Req>, Req, S];
-    returns FallbackFuture;
+    returns FallbackFuture, in a Box;
     starts with ladder => |request, call, service| {
         fallback::Fallback::start_with(Some(ladder), request, call, service)
     }
@@ -111,5 +111,5 @@ service! {
 
 future! {
     /// The future of [`Fallback`].
-    FallbackFuture runs fallback::Fallback<P, Req, Attempt<(), Req, F, P::Response>> where P: Replay<Req>
+    FallbackFuture runs fallback::Fallback<P, Req, Attempt<(), Req, F, P::Response>>, in BoxedDriver where P: Replay<Req>
 }

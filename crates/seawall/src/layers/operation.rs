@@ -156,18 +156,18 @@ where
             let state = dependency.state(Target { key, ..Target::default() });
             let safety = declared.safety.max(options.intent.safety);
             let intent = Intent { safety, accepts_any_value: true, ..options.intent };
-            let call = Call::new(protocol, state, intent);
-            this.running.set(Some(Driver::owning(
-                call,
-                (),
-                Closure(attempt),
-                |(), call, service| Fallback::start_with(ladder, (), call, service),
-            )));
+            let mut driver = Driver::new(Call::new(protocol, state, intent), None);
+            let mut service = Closure(attempt);
+            driver.start((), &mut service, |(), call, service| {
+                Fallback::start_with(ladder, (), call, service)
+            });
+            driver.keep(service);
+            this.running.set(Some(driver));
         }
         let Some(running) = this.running.as_pin_mut() else {
             unreachable!("the first poll starts it")
         };
-        running.poll(None, cx)
+        running.poll(cx)
     }
 }
 

@@ -97,11 +97,11 @@ pub struct Retry<P, S> {
 service! {
     impl[P, S, Req] Retry<P, S> where P: Replay<Req>;
     accessors[P, S];
-    returns RetryFuture;
+    returns RetryFuture, in a Box;
     starts => Step::start
 }
 
 future! {
     /// The future of [`Retry`].
-    RetryFuture runs retry::Retry<Attempt<(), Req, F, P::Response>, P::Response> where P: Replay<Req>
+    RetryFuture runs retry::Retry<Attempt<(), Req, F, P::Response>, P::Response>, in BoxedDriver where P: Replay<Req>
 }

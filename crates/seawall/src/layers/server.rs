@@ -80,7 +80,7 @@ service! {
 
 future! {
     /// The future of [`Server`].
-    ServerFuture runs Steps<Req, F, P::Response>
+    ServerFuture runs Steps<Req, F, P::Response>, in Driver
 }
 
 /// The standard server stack with a [`Ladder`] outside it. [`ServerLayer::fallback`] makes one.
@@ -135,5 +135,5 @@ service! {
 
 future! {
     /// The future of [`ServerFallback`].
-    ServerFallbackFuture runs Fallback<P, Req, Steps<Req, F, P::Response>> where P: Replay<Req>
+    ServerFallbackFuture runs Fallback<P, Req, Steps<Req, F, P::Response>>, in Driver where P: Replay<Req>
 }

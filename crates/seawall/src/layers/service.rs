@@ -38,9 +38,9 @@ impl<P> Binding<P> {
     }
 }
 
-/// Declares a public future that runs `$steps`, for an inner service `S` whose future is `F`.
+/// Declares a public future that runs `$steps` in a `$driver`, for an inner service `S` whose future is `F`.
 macro_rules! future {
-    ($(#[$doc:meta])* $name:ident runs $steps:ty $(where P: $bound:path)?) => {
+    ($(#[$doc:meta])* $name:ident runs $steps:ty, in $driver:ident $(where P: $bound:path)?) => {
         $(#[$doc])*
         ///
         /// Dropping it cancels the call, and gives back whatever the call held.
@@ -48,9 +48,7 @@ macro_rules! future {
         #[must_use = "futures do nothing unless polled"]
         pub struct $name<P: $crate::protocol::Protocol<Req>, S, Req, F> {
             #[pin]
-            driver: $crate::call::Driver<P, Req, S, $steps>,
-            /// The type of the service that made it.
-            service: typeid::ConstTypeId,
+            driver: $crate::call::$driver<P, Req, S, $steps>,
         }
 
         impl<P, S, Req, F> Future for $name<P, S, Req, F>
@@ -63,8 +61,7 @@ macro_rules! future {
 
             #[inline]
             fn poll(self: std::pin::Pin<&mut Self>, cx: &mut std::task::Context<'_>) -> std::task::Poll<Self::Output> {
-                let this = self.project();
-                this.driver.poll(Some(*this.service), cx)
+                self.project().driver.poll(cx)
             }
         }
 
@@ -77,12 +74,13 @@ macro_rules! future {
 }
 
 /// Implements `Service` for a struct with the fields `binding` and `inner`. Each of its other fields
-/// is cloned for `$start`, which starts the steps of a call.
+/// is cloned for `$start`, which starts the steps of a call. A future that holds a `BoxedDriver` is
+/// returned `in a Box`.
 macro_rules! service {
     (
         impl[$($param:ident),*] $service:ty where $protocol:ty $(: $bound:path)?;
         accessors[$($own:tt)*];
-        returns $future:ident;
+        returns $future:ident $(, in a $boxed:ident)?;
         starts $(with $field:ident)? => $start:expr
     ) => {
         impl<$($own)*> $service {
@@ -122,10 +120,11 @@ macro_rules! service {
             fn call(&mut self, request: Req) -> Self::Future {
                 let call = self.binding.call_for(&request);
                 $(let $field = Clone::clone(&self.$field);)?
-                $future {
-                    driver: $crate::call::Driver::borrowing(call, request, &mut self.inner, $start),
-                    service: typeid::ConstTypeId::of::<Self>(),
-                }
+                let own_type = typeid::ConstTypeId::of::<Self>();
+                let mut driver = $($boxed::new)?($crate::call::Driver::new(call, Some(own_type)));
+                driver.start(request, &mut self.inner, $start);
+                driver.keep_clone(&mut self.inner);
+                $future { driver: $($boxed::into_pin)?(driver) }
             }
         }
     };

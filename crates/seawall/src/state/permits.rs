@@ -127,9 +127,7 @@ impl Permits {
     #[inline(always)]
     pub(crate) fn end(&mut self) {
         self.release();
-        if let Some(in_flight) = self.in_flight.take() {
-            drop(in_flight);
-        }
+        self.in_flight = None;
     }
 
     /// Tells the adaptive limit how long the attempt held its slot.

@@ -81,9 +81,12 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn state(&self, Target { key, line, existence }: Target<'_>) -> KeyRef {
-        let routed =
-            line.filter(|_| self.has_routes.load(Relaxed)).and_then(|line| self.routed(&key, line));
-        routed.unwrap_or_else(|| self.state_for(&key, existence))
+        if self.has_routes.load(Relaxed)
+            && let Some(state) = line.and_then(|line| self.routed(&key, line))
+        {
+            return state;
+        }
+        self.state_for(&key, existence)
     }
 
     fn routed(&self, key: &Key<'_>, line: RequestLine<'_>) -> Option<KeyRef> {

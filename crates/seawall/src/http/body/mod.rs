@@ -21,6 +21,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use http_body_util::Full;
+use seawall_core::Time;
 
 use self::boxed::Boxed;
 use self::buffered::Buffered;
@@ -31,7 +32,7 @@ pub(super) use self::replay::SavedBody;
 use self::watched::Watched;
 pub(super) use self::watched::{Role, Terms};
 use crate::state::Permits;
-use crate::{BoxError, Error};
+use crate::{BoxError, Error, clock};
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
@@ -130,10 +131,10 @@ impl Body {
     }
 
     #[inline]
-    pub(super) fn watched(self, permits: Permits, terms: Terms) -> Self {
+    pub(super) fn watched(self, permits: Permits, terms: Terms, now: Option<Time>) -> Self {
         let watched = Watched::new(self, permits, terms);
         Self(if watched.needs_reclaiming() {
-            Source::Reclaimed(Reclaimed::new(watched))
+            Source::Reclaimed(Reclaimed::new(watched, now.unwrap_or_else(clock::now)))
         } else {
             Source::Watched(Box::new(watched))
         })

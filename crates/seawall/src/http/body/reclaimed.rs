@@ -33,9 +33,8 @@ struct State {
 }
 
 impl Reclaimed {
-    pub(super) fn new(body: Watched) -> Self {
-        let (timer, read_at) = (Timer::default(), clock::now());
-        let state = State { body, timer, read_at, was_read: false, reader: None };
+    pub(super) fn new(body: Watched, read_at: Time) -> Self {
+        let state = State { body, timer: Timer::default(), read_at, was_read: false, reader: None };
         let shared = Arc::new(Shared(Mutex::new(Some(state))));
         shared.review();
         Self(shared)
@@ -64,8 +63,7 @@ impl Reclaimed {
 
 impl Drop for Reclaimed {
     fn drop(&mut self) {
-        let state = self.0.0.lock().take();
-        drop(state);
+        *self.0.0.lock() = None;
     }
 }
 
