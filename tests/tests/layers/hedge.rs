@@ -128,3 +128,58 @@ async fn the_delay_is_learned() {
     }
     assert!((15..30).contains(&race(&wall, get(), [hang(), reply(200)]).await.1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_is_not_worth_retrying_does_not_win_either() {
+    let replies = [reply(200).after(150), reply(505).after(10)];
+    assert_eq!(race(&hedging(|_| {}), get(), replies).await, (200, 150, vec![0, 50]));
+    let replies = [reply(200).after(150), reply(408).after(10)];
+    assert_eq!(race(&hedging(|_| {}), get(), replies).await, (200, 150, vec![0, 50]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_backs_off_while_the_hedge_delay_is_still_unknown() {
+    let wall = hedging(|all| all.hedge.delay = None);
+    assert_eq!(race(&wall, get(), [reply(503), reply(200)]).await, (200, 100, vec![0, 100]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_first_attempt_frees_its_slot_while_the_hedge_runs() {
+    let wall = hedging(|all| all.bulkhead.limit = Some(2.into()));
+    let upstream = upstream([reply(503).after(60), reply(200).after(100)]);
+    let call = tokio::spawn(client(&wall, &upstream).send(get()));
+    wait(70).await;
+    assert_eq!(load(&wall.dependency("a")), (1, 0));
+    assert_eq!(call.await.unwrap().unwrap().status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_is_numbered_as_the_second_attempt_and_its_answer_is_applied() {
+    let upstream = upstream([hang(), reply(200)]);
+    let request = request("POST", "/a.B/C").and("content-type", "application/grpc");
+    let request = request.with(Options::new().read_only());
+    let response = client(&hedging(|_| {}), &upstream).send(request).await.unwrap();
+    assert_eq!(upstream.seen()[1].header("grpc-previous-rpc-attempts"), Some("1"));
+    assert_eq!(report(&response).effect, Effect::Applied);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_whose_body_is_still_arriving_is_not_hedged() {
+    let upstream = upstream([reply(200)]);
+    let request = get().carrying(trickle(20)).with(Options::new().timeout(ms(200)));
+    let (wall, before) = (hedging(|_| {}), seawall::attempts_on_this_thread());
+    client(&wall, &upstream).send(request).await.unwrap_err();
+    assert_eq!(seawall::attempts_on_this_thread() - before, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_delay_rises_when_first_attempts_keep_losing() {
+    let wall = hedging(|all| (all.hedge.delay, all.retry.budget) = (None, Limit::Unlimited));
+    for _ in 0..30 {
+        race(&wall, get(), [reply(200).after(10)]).await;
+    }
+    for _ in 0..30 {
+        race(&wall, get(), [hang(), reply(200).after(50)]).await;
+    }
+    assert!(race(&wall, get(), [hang(), reply(200)]).await.1 > 50);
+}

@@ -1,5 +1,7 @@
 //! The layers and the standard stacks, in paused time and with no sockets.
 
+mod attempts;
+mod bodies;
 mod bulkhead;
 mod circuit;
 mod closures;
@@ -18,9 +20,11 @@ mod properties;
 mod providers;
 mod replay;
 mod retry;
+mod rungs;
 mod server;
 mod settings;
 mod stale;
 mod streams;
 mod transfers;
 mod validation;
+mod wire;

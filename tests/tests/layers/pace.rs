@@ -57,3 +57,15 @@ async fn a_hint_holds_back_every_caller_of_that_quota_and_no_other() {
     call("loud", "other").await.unwrap();
     assert_eq!(upstream.times(), [0, 0, 2000]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_learned_rate_starts_near_the_rate_that_was_accepted() {
+    let wall = wall(|all| (all.pace.adaptive, all.retry.attempts) = (true, 1));
+    let upstream = upstream(vec![reply(200); 50].into_iter().chain([reply(429)]));
+    for _ in 0..51 {
+        client(&wall, &upstream).send(get()).await.unwrap();
+        wait(19).await;
+    }
+    let learned = wall.dependency("a").status()[0].pace.unwrap();
+    assert!((40.0..55.0).contains(&learned), "{learned}");
+}

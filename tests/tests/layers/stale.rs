@@ -285,3 +285,76 @@ async fn a_ladder_can_put_the_copy_after_another_provider() {
         assert_eq!(text(client.send(get()).await.unwrap()).await, expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_keeps_its_headers_and_never_looks_new() {
+    let cache = Cache::new();
+    cache.fill(get(), good().header("etag", "\"1\"")).await;
+    for (after, age) in [(0, "1"), (1500, "2")] {
+        wait(after).await;
+        let copy = cache.send(get(), reply(503)).await.unwrap();
+        assert_eq!(["etag", "age"].map(|name| &copy.headers()[name]), ["\"1\"", age]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_plain_get_that_allows_storing_is_kept() {
+    for request in
+        [get().and("cache-control", "no-store"), get().carrying("query"), request("OPTIONS", URL)]
+    {
+        let cache = Cache::new();
+        cache.fill(request, good()).await;
+        assert_eq!(cache.recall(get()).await, None);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_directive_inside_quotes_is_only_text() {
+    let cache = Cache::new();
+    cache.fill(get(), good().header("cache-control", r#"note="a, no-store, b""#)).await;
+    assert_eq!(cache.recall(get()).await.as_deref(), Some("copy"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_in_memory_is_kept_only_within_the_limit() {
+    for (body, expected) in [("copy", Some("copy")), ("too long", None)] {
+        let cache = Cache::with(|all| all.fallback.stale_max_body = 4);
+        cache.fill(get(), reply(200).body(move || body.into())).await;
+        assert_eq!(cache.recall(get()).await.as_deref(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_response_with_no_vary_replaces_one_that_had_it() {
+    let cache = Cache::new();
+    cache.fill(get(), good().header("vary", "accept")).await;
+    cache.fill(get(), reply(200).text("newer")).await;
+    assert_eq!(cache.recall(get()).await.as_deref(), Some("newer"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_404_for_one_caller_leaves_the_copies_of_the_others() {
+    let cache = Cache::new();
+    cache.fill(scoped("ann"), good()).await;
+    cache.fill(scoped("bob"), reply(404)).await;
+    assert_eq!(cache.recall(scoped("ann")).await.as_deref(), Some("copy"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_is_read_only_to_its_stated_length_is_kept_and_counted() {
+    let sized = || Body::new(http_body_util::Limited::new(Body::from("copy"), 9));
+    let cache = Cache::new();
+    let response = cache.send(get(), reply(200).body(sized)).await.unwrap();
+    response.into_body().frame().await.unwrap().unwrap();
+    assert!(cache.wall.dependency("a").stale_bytes() > 0);
+    assert_eq!(cache.recall(get()).await.as_deref(), Some("copy"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_value_in_two_negotiation_headers_makes_two_variants() {
+    let cache = Cache::new();
+    for name in ["accept", "accept-language"] {
+        cache.fill(get().and(name, "x"), reply(200).text(name).header("vary", name)).await;
+    }
+    assert_eq!(cache.recall(get().and("accept", "x")).await.as_deref(), Some("accept"));
+}

@@ -319,3 +319,37 @@ async fn a_server_takes_back_the_slot_of_a_caller_that_does_not_read() {
     assert_eq!(load(wall.server().dependency()), (1, 0));
     read.abort();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_moving_upload_renews_the_limit_for_the_layers_further_in() {
+    let upstream = upstream([reply(200)]);
+    let stack = (wall(|_| {}).dependency("a").http(), CircuitLayer::http());
+    let result = stack.layer(upstream.clone()).send(post().carrying(paced(1000, 100))).await;
+    assert_eq!((kind(result), upstream.now()), (None, 100_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_spares_hypers_own_request_body_for_as_long_as_it_moves() {
+    use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    for (pieces_sent, status, ends_at) in [(100, "200", 100_000), (40, "504", 70_000)] {
+        let handler = service_fn(|request: Request<hyper::body::Incoming>| async {
+            request.into_body().collect().await.map(|_| Response::new(Body::empty()))
+        });
+        let service = TowerToHyperService::new(Seawall::default().server().layer(handler));
+        let (mut caller, served) = tokio::io::duplex(4096);
+        let server = hyper::server::conn::http1::Builder::new();
+        tokio::spawn(server.serve_connection(TokioIo::new(served), service));
+
+        let began = tokio::time::Instant::now();
+        caller.write_all(b"POST / HTTP/1.1\r\ncontent-length: 1000\r\n\r\n").await.unwrap();
+        for _ in 0..pieces_sent {
+            wait(1000).await;
+            caller.write_all(&[b'.'; 10]).await.unwrap();
+        }
+        let mut line = [0; 12];
+        caller.read_exact(&mut line).await.unwrap();
+        assert_eq!((&line[9..], began.elapsed()), (status.as_bytes(), ms(ends_at)));
+    }
+}
