@@ -8,6 +8,7 @@ pub mod adaptive;
 pub mod backoff;
 pub mod budget;
 pub mod circuit;
+pub mod default_limit;
 pub mod hedge;
 pub mod latency;
 pub mod limiter;

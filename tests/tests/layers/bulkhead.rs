@@ -151,7 +151,7 @@ async fn critical_calls_are_served_first_and_sheddable_ones_turned_away_first() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_1024_calls_await_a_head_and_100_000_wait() {
+async fn by_default_1024_calls_await_a_first_answer_and_100_000_wait() {
     let (wall, upstream) = (Seawall::default(), upstream([hang()]));
     let mut client = client(&wall, &upstream);
     let mut calls: Vec<_> = (0..101_025).map(|_| Box::pin(client.call(get()))).collect();
@@ -178,4 +178,69 @@ async fn the_adaptive_limit_tightens_under_a_queue_and_lets_go_afterwards() {
         assert_eq!(wall.dependency("a").status()[0].limit < Some(100), is_tightened);
     }
     assert_eq!(events.named("Adapted").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_default_limit_grows_with_answers_and_one_that_was_set_does_not() {
+    for (wall, last_sent) in [(Seawall::default(), 100), (limited(1024, 100_000), 500)] {
+        let upstream = upstream([reply(200).after(100)]);
+        let client = client(&wall, &upstream);
+        let calls = (0..6000).map(|_| tokio::spawn(client.send(get())));
+        assert!(join_all(calls).await.into_iter().all(|call| call.unwrap().is_ok()));
+        assert_eq!(upstream.times().last(), Some(&last_sent));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_hung_calls_hold_every_default_slot_a_probe_finds_the_dependency_back() {
+    let upstream = Upstream::by(|seen| if seen.at == 0 { hang() } else { reply(200).after(10) });
+    let client = client(&Seawall::default(), &upstream);
+    let calls: Vec<_> = (0..1025).map(|_| tokio::spawn(client.send(get()))).collect();
+    wait(250).await;
+    client.send(get()).await.unwrap();
+    calls.into_iter().next_back().unwrap().await.unwrap().unwrap();
+    assert_eq!(upstream.times()[1024..], [250, 260]);
+}
+
+/// One worker that takes 5 ms a job. Calls with a `cheap` header go round it.
+fn one_worker() -> Upstream {
+    let mut free_at = 0;
+    Upstream::by(move |seen| {
+        if seen.header("cheap").is_some() {
+            return reply(200).after(1);
+        }
+        free_at = seen.at.max(free_at) + 5;
+        reply(200).after(free_at - seen.at)
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_adaptive_limit_holds_back_only_the_operation_that_queues() {
+    let client = client(&wall(|all| all.deadline.total = ms(1000).into()), &one_worker());
+    let (mut costly, mut cheap) = (Vec::new(), Vec::new());
+    let of = |operation| get().with(Options::new().operation(operation));
+    for _ in 0..4000 {
+        costly.push(tokio::spawn(client.send(of("report"))));
+        cheap.push(tokio::spawn(client.send(of("ping").and("cheap", "yes"))));
+        wait(2).await;
+    }
+    let successes = async |calls| {
+        let results: Vec<Result<Result<_, Error>, _>> = join_all(calls).await;
+        results.iter().flatten().flatten().count()
+    };
+    assert_eq!(successes(cheap).await, 4000);
+    assert!(successes(costly).await > 1200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_adaptive_limit_takes_the_time_after_which_callers_leave_as_their_deadline() {
+    let client = client(&Seawall::default(), &one_worker());
+    let mut calls = Vec::new();
+    for _ in 0..8000 {
+        calls.push(tokio::spawn(tokio::time::timeout(ms(500), client.send(get()))));
+        wait(2).await;
+    }
+    // The worker could do 3,200. With no limit, only those of the first third of a second succeed.
+    let successes = join_all(calls).await.iter().flatten().flatten().flatten().count();
+    assert!(successes > 2000, "{successes}");
 }

@@ -130,7 +130,7 @@ async fn impatient_callers_neither_open_it_nor_tighten_the_limit() {
     }
     assert_eq!(
         (state(&wall), wall.dependency("a").status()[0].limit),
-        (CircuitState::Closed, Some(1024))
+        (CircuitState::Closed, Some(4096))
     );
 }
 

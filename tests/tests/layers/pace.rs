@@ -69,3 +69,23 @@ async fn the_learned_rate_starts_near_the_rate_that_was_accepted() {
     let learned = wall.dependency("a").status()[0].pace.unwrap();
     assert!((40.0..55.0).contains(&learned), "{learned}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_waited_for_a_slot_still_start_at_the_rate() {
+    let upstream = upstream([reply(200).after(2000), reply(200)]);
+    let client = client(&paced(|all| all.bulkhead.limit = Some(1.into())), &upstream);
+    join_all((0..6).map(|_| client.send(get()))).await;
+    assert_eq!(upstream.times(), [0, 2000, 2000, 2100, 2200, 2300]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_teaches_its_quota_although_the_429s_come_first() {
+    let mut calls = 0;
+    let upstream = Upstream::by(move |_| {
+        calls += 1;
+        if calls <= 100 { reply(200).after(20) } else { reply(429).after(5) }
+    });
+    let wall = wall(|all| (all.pace.adaptive, all.retry.attempts) = (true, 1));
+    join_all((0..1000).map(|_| client(&wall, &upstream).send(get()))).await;
+    assert_eq!(wall.dependency("a").status()[0].pace, Some(95.0));
+}

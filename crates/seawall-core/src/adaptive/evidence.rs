@@ -4,7 +4,7 @@
 //! dependency is slow for any other reason, the two are unrelated.
 
 use super::Finished;
-use crate::Time;
+use crate::{Nanos, Time};
 
 /// The fewest calls that a conclusion is drawn from.
 const MIN_CALLS: f64 = 10.0;
@@ -34,7 +34,7 @@ pub(super) struct Harm {
     pub(super) timeout: f64,
 }
 
-/// The calls answered since most of them became slow.
+/// The slow calls of one spell of trouble.
 #[derive(Debug, Default)]
 pub(super) struct Evidence(Option<Episode>);
 
@@ -43,7 +43,6 @@ struct Episode {
     updated: Time,
     /// The number of calls, less those forgotten. The rest are means over them.
     weight: f64,
-    slow: f64,
     timeout: f64,
     concurrency: f64,
     latency: f64,
@@ -55,8 +54,26 @@ struct Episode {
 }
 
 impl Evidence {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_none()
+    /// A quick answer among timeouts may be a cheap call that went round a queue. But unless slow
+    /// answers have shown such a queue, it is likelier that some calls hang and the rest are well.
+    pub(super) fn note_quick_answer(&mut self) {
+        if let Some(episode) = &mut self.0
+            && (episode.weight < MIN_CALLS || episode.latency < episode.timeout / 4.0)
+        {
+            episode.timeouts = None;
+        }
+    }
+
+    /// Starts to count timeouts as if slow answers had been seen.
+    pub(super) fn suspect(&mut self, timeout: Nanos, now: Time) {
+        self.0.get_or_insert_with(|| Episode { timeout: timeout.seconds(), ..Episode::new(now) });
+    }
+
+    /// Notes that callers have no longer than `timeout`, whatever the earlier calls seemed to have.
+    pub(super) fn cap_timeout(&mut self, timeout: Nanos) {
+        if let Some(episode) = &mut self.0 {
+            episode.timeout = episode.timeout.min(timeout.seconds());
+        }
     }
 
     pub(super) fn observe(&mut self, call: Finished, in_flight: u32, now: Time) -> Option<Harm> {
@@ -65,10 +82,7 @@ impl Evidence {
         }
         let episode = self.0.get_or_insert_with(|| Episode::new(now));
         episode.add(call, now);
-        if episode.slow < 0.5 {
-            self.0 = None;
-        }
-        self.0.as_ref()?.queueing(in_flight)
+        episode.queueing(in_flight)
     }
 }
 
@@ -77,7 +91,6 @@ impl Episode {
         Self {
             updated: now,
             weight: 0.0,
-            slow: 0.0,
             timeout: 0.0,
             concurrency: 0.0,
             latency: 0.0,
@@ -102,7 +115,6 @@ impl Episode {
             *mean += share * gap;
             gap
         };
-        approach(&mut self.slow, f64::from(u8::from(call.is_slow())));
         approach(&mut self.timeout, allowed);
         let concurrency = approach(&mut self.concurrency, f64::from(call.concurrency));
         let latency = approach(&mut self.latency, call.latency.seconds());

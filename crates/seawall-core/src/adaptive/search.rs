@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use super::evidence::Harm;
-use super::{Finished, Waiter};
+use super::overload::Overload;
+use super::{Finished, Waiter, seconds};
 use crate::Time;
 
 const MIN_LIMIT: f64 = 2.0;
@@ -34,10 +35,8 @@ const DOUBT: f64 = 0.99;
 /// The longest wait for a slot during an overload, as a share of the time that callers have.
 const SHORT_WAIT: f64 = 1.0 / 50.0;
 
-/// An overload is over when nobody has timed out or waited in vain for this many deadlines.
-const OVERLOAD_MEMORY: f64 = 10.0;
-
-/// The limit is lifted when nobody has had to wait for this many deadlines.
+/// The limit is lifted when nobody has had to wait for this many deadlines. So it is when no call
+/// has ended for that long, since its slots are then held by calls that hang.
 const CALM: f64 = 2.0;
 
 #[derive(Debug)]
@@ -52,8 +51,9 @@ pub(super) struct Search {
     /// The latency that nearly every call should keep within.
     needed: f64,
     last_waiter: Time,
-    /// Until then there is more work than can be done, so a long wait helps nobody.
-    overloaded_until: Option<Time>,
+    last_end: Time,
+    overload: Overload,
+    is_first_round: bool,
     round: Round,
 }
 
@@ -77,7 +77,9 @@ impl Search {
             before_cuts: Some((f64::from(in_flight), latency)),
             needed: timeout / 2.0,
             last_waiter: now,
-            overloaded_until: None,
+            last_end: now,
+            overload: Overload::new(in_flight, now),
+            is_first_round: true,
             round: Round::new(now),
         }
     }
@@ -87,37 +89,47 @@ impl Search {
     }
 
     pub(super) fn allowance(&mut self, waiter: Waiter, now: Time) -> Duration {
-        let short_wait = seconds(SHORT_WAIT * self.timeout);
-        let mut allowance = waiter.remaining.saturating_sub(seconds(self.needed));
-        let is_overloaded = self.overloaded_until > Some(now);
-        if is_overloaded && !waiter.is_critical {
-            allowance = allowance.min(short_wait.saturating_sub(waiter.waited));
+        let Waiter { waited, remaining, is_critical } = waiter;
+        // However slow calls are, a worker is not sent back for its next job at once.
+        let half = remaining.saturating_add(waited) / 2;
+        let needed = seconds(self.needed).min(half);
+        let allowance = remaining.saturating_sub(needed);
+        // A call with far more time than most may outlast the overload, or its caller will leave.
+        let is_patient = is_critical || half > seconds(self.timeout);
+        if is_patient || allowance.is_zero() || !self.overload.refuses_early(now - waited, now) {
+            // An impatient caller's wait is too short to show an overload.
+            if allowance.is_zero() && waited >= seconds(self.timeout / 4.0) {
+                self.overload.note_loss(self.timeout, now);
+            }
+            return allowance;
         }
-        // An impatient caller's wait is too short to show an overload.
-        let telling_wait = if is_overloaded { short_wait } else { seconds(self.timeout / 4.0) };
-        if allowance.is_zero() && waiter.waited >= telling_wait {
-            self.note_overload(now);
+        let short = seconds(SHORT_WAIT * self.timeout).saturating_sub(waited);
+        if short.is_zero() {
+            self.overload.note_loss(self.timeout, now);
+            self.overload.note_early_refusal(self.timeout, now);
         }
-        allowance
-    }
-
-    fn note_overload(&mut self, now: Time) {
-        self.overloaded_until = Some(now + seconds(OVERLOAD_MEMORY * self.timeout));
+        allowance.min(short)
     }
 
     pub(super) fn is_needed(&mut self, has_waiters: bool, now: Time) -> bool {
-        let calm = now.since(self.last_waiter).as_secs_f64();
+        let calm = now.since(self.last_waiter.min(self.last_end)).as_secs_f64();
         if has_waiters {
             self.last_waiter = now;
         }
         calm < CALM * self.timeout
     }
 
+    /// Notes that a call has ended, whether or not it is weighed.
+    pub(super) fn note_end(&mut self, queued: u32, now: Time) {
+        self.last_end = now;
+        self.overload.note_queue(queued);
+    }
+
     pub(super) fn observe(&mut self, call: Finished, now: Time) {
         let latency = call.latency.seconds();
         let has_timed_out = !call.answered && latency >= self.timeout / 2.0;
         if has_timed_out {
-            self.note_overload(now);
+            self.overload.note_loss(self.timeout, now);
         }
         let round = &mut self.round;
         if now - call.latency < round.began {
@@ -136,7 +148,7 @@ impl Search {
         let is_overdue = now.since(round.began).as_secs_f64() >= 2.0 * self.timeout;
         if calls >= self.limit.max(MIN_CALLS) || is_overdue && calls >= MIN_LIMIT {
             self.limit = self.next_limit().clamp(MIN_LIMIT, f64::from(u32::MAX));
-            self.round = Round::new(now);
+            (self.round, self.is_first_round) = (Round::new(now), false);
         }
     }
 
@@ -162,7 +174,12 @@ impl Search {
         let (concurrency_before, latency_before) =
             *self.before_cuts.get_or_insert((concurrency, latency));
         let cut = concurrency / concurrency_before;
-        if cut <= TELLING_CUT {
+        if self.limit <= MIN_LIMIT {
+            // No cut is left to show that nothing is queueing.
+            self.unloaded = latency;
+        }
+        // The first round may have waited behind calls whose callers had gone.
+        if cut <= TELLING_CUT && !self.is_first_round {
             self.before_cuts = Some((concurrency, latency));
             if latency / latency_before > cut.sqrt() {
                 self.unloaded = latency;
@@ -191,8 +208,4 @@ impl Round {
             latency_squares: 0.0,
         }
     }
-}
-
-fn seconds(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }

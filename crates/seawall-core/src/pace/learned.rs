@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// Accepted calls are counted over the last second, in steps of this length.
+/// Calls are counted over the last second, in steps of this length.
 const SECOND: Duration = Duration::from_secs(1);
 const STEP: Duration = Duration::from_millis(50);
 
@@ -35,10 +35,14 @@ struct Ceiling {
     resumed: Time,
     /// The seconds that the quota seems to be counted over.
     cycle: f64,
+    /// The seconds over which calls were counted, if that is where the rate came from.
+    counted_over: Option<f64>,
 }
 
 impl Learned {
-    pub(super) fn accepted(&mut self, now: Time) {
+    /// A call counts as accepted from when it starts until it is throttled. In a burst the 429s come
+    /// back before any success does, so counting successes would find a rate of nothing.
+    pub(super) fn started(&mut self, now: Time) {
         self.forget_old(now);
         match self.recent.back_mut() {
             Some((began, calls)) if now.since(*began) < STEP => *calls = calls.saturating_add(1),
@@ -48,9 +52,9 @@ impl Learned {
 
     pub(super) fn throttled(&mut self, pause: Duration, now: Time) {
         self.forget_old(now);
-        let accepted: f64 = self.recent.iter().map(|&(_, calls)| f64::from(calls)).sum();
+        let started: f64 = self.recent.iter().map(|&(_, calls)| f64::from(calls)).sum();
         let cycle = pause.max(SECOND).as_secs_f64();
-        let mut share = RESUME;
+        let (mut share, mut counted_over) = (RESUME, None);
         let rate = match self.ceiling.zip(self.rate(now)) {
             Some((last, paced)) => {
                 let open = now.since(last.resumed).max(SECOND).as_secs_f64();
@@ -64,15 +68,22 @@ impl Learned {
             // A short pause shows a quota counted over less than a second.
             None => {
                 let span = self.recent.front().map_or(SECOND, |&(began, _)| now.since(began));
-                accepted / span.max(pause).clamp(STEP, SECOND).as_secs_f64()
+                started / *counted_over.insert(span.max(pause).clamp(STEP, SECOND).as_secs_f64())
             }
         };
         let rate = rate.max(cycle.recip());
-        self.ceiling = Some(Ceiling { rate, share, resumed: now + pause, cycle });
+        self.ceiling = Some(Ceiling { rate, share, resumed: now + pause, cycle, counted_over });
+    }
+
+    /// Takes a call that was throttled out of the count that the rate came from.
+    pub(super) fn discount(&mut self) {
+        if let Some(Ceiling { rate, cycle, counted_over: Some(span), .. }) = &mut self.ceiling {
+            *rate = (*rate - span.recip()).max(cycle.recip());
+        }
     }
 
     pub(super) fn rate(&self, now: Time) -> Option<f64> {
-        let Ceiling { rate, share, resumed, cycle } = self.ceiling?;
+        let Ceiling { rate, share, resumed, cycle, .. } = self.ceiling?;
         let progress = now.since(resumed).as_secs_f64() / (REGAIN * cycle);
         (progress < FORGET).then(|| rate * (share + (1.0 - share) * progress.powi(3)))
     }

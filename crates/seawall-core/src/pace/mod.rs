@@ -25,6 +25,8 @@ pub struct Pacer {
     paused: Option<Time>,
     /// Turns that were given back. Newcomers take them, so nobody else has to move.
     vacant: BTreeSet<u64>,
+    /// When the next call that was held up after its turn is due.
+    next_late: Time,
     learned: Learned,
 }
 
@@ -51,6 +53,7 @@ impl Pacer {
             at: now,
             paused: None,
             vacant: BTreeSet::new(),
+            next_late: now,
             learned: Learned::default(),
         }
     }
@@ -97,9 +100,20 @@ impl Pacer {
         }
     }
 
-    /// Notes that the dependency took a call.
-    pub fn accepted(&mut self, now: Time) {
-        self.learned.accepted(now);
+    /// When a call may start that had its turn and was then held up by something else.
+    ///
+    /// Such calls come free together, and the dependency never saw the gaps between their turns. So
+    /// they are spaced out again, and no other turn is called until they have gone.
+    pub fn start_late(&mut self, settings: &PaceSettings, now: Time) -> Time {
+        let interval = scale(Duration::from_secs(1), self.advance(settings, now).recip());
+        self.at = self.at.max(self.next_late - interval.saturating_mul(settings.burst));
+        self.next_late = self.next_late.max(self.at) + interval;
+        self.at
+    }
+
+    /// Notes that a call has used its turn, for the rate that is learned.
+    pub fn started(&mut self, now: Time) {
+        self.learned.started(now);
     }
 
     /// Notes that a call sent at `sent` was throttled, and holds everyone back for `pause`.
@@ -111,6 +125,7 @@ impl Pacer {
                 self.learned.throttled(pause, now);
             }
         }
+        self.learned.discount();
         self.at = self.at.max(now + pause);
         self.called = self.called.min(self.issued as f64 + 1.0);
     }

@@ -9,8 +9,9 @@ described! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     #[non_exhaustive]
     pub struct BulkheadSettings {
-        /// The most calls in flight, each until its response body ends. When it is not set, 1024
-        /// calls may await a response head and bodies are not counted.
+        /// The most calls in flight, each until its response body ends. When it is not set, the
+        /// limit is on calls that await a response head. It starts at 1024, and follows the traffic
+        /// up to 32,768 for as long as calls are answered.
         ///
         /// An operation with its own limit counts against its dependency's too. An unlimited
         /// operation counts against neither.
@@ -46,15 +47,9 @@ impl Default for BulkheadSettings {
 }
 
 impl BulkheadSettings {
-    /// The number of slots, if there is a limit.
-    #[must_use]
-    pub fn slots(&self) -> Option<u32> {
-        self.limit.map_or(Some(1024), Limit::get)
-    }
-
     pub(super) fn validate(&self) -> Checked {
-        self.slots()
-            .map_or(Ok(()), |slots| require_count("bulkhead.limit", slots, 1..=10_000_000))?;
+        let slots = self.limit.and_then(Limit::get);
+        slots.map_or(Ok(()), |slots| require_count("bulkhead.limit", slots, 1..=10_000_000))?;
         require_count("bulkhead.queue", self.queue, 0..=10_000_000)
     }
 }

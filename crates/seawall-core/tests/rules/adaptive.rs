@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use seawall_core::Nanos;
-use seawall_core::adaptive::{Adaptive, Finished, Waiter};
+use seawall_core::adaptive::{Adaptive, Finished, Standing, Waiter};
 
 use crate::{at, ms};
 
 #[derive(Default)]
 struct Rig {
     adaptive: Adaptive,
+    key: Standing,
     now: u64,
 }
 
@@ -18,6 +19,7 @@ impl Rig {
         let (waited, latency) = (ms(waited).into(), ms(latency).into());
         self.adaptive.observe(
             Finished { concurrency, allowed: ms(1000).into(), waited, latency, answered },
+            &mut self.key,
             concurrency,
             queued,
             at(self.now),
@@ -110,7 +112,7 @@ fn slowness_that_is_not_a_queue_sets_no_limit() {
 fn the_limit_falls_to_a_short_queue_and_rises_when_the_dependency_speeds_up() {
     let mut rig = tightened();
     assert_eq!(rig.press(8, |concurrency| 2 * concurrency)[3..], [35, 25, 25, 25, 25]);
-    assert_eq!(rig.press(3, |concurrency| concurrency / 5), [50, 100, 199]);
+    assert_eq!(rig.press(4, |concurrency| concurrency / 5)[1..], [50, 100, 199]);
 }
 
 #[test]
@@ -132,10 +134,13 @@ fn timeouts_alone_cut_the_limit_down_to_two() {
 }
 
 #[test]
-fn a_long_run_of_timeouts_is_harm_but_impatience_is_not() {
-    for (waited, latency, gap, timeouts) in
-        [(0, 1000, 10, Some(101)), (800, 200, 1, Some(20)), (0, 499, 10, None)]
-    {
+fn a_long_run_of_timeouts_is_harm_and_so_is_one_of_callers_who_leave() {
+    for (waited, latency, gap, timeouts) in [
+        (0, 1000, 10, Some(101)),
+        (800, 200, 1, Some(20)),
+        (0, 400, 10, Some(44)),
+        (0, 400, 0, None),
+    ] {
         let mut rig = Rig::default();
         rig.finish(100, 0, 500, true, 0);
         let is_limited = |_: &u32| {
@@ -158,11 +163,13 @@ fn waits_end_while_there_is_time_to_finish_and_are_short_in_an_overload() {
         [
             millis(&mut rig, 0, false),
             millis(&mut rig, 960, false),
+            // It was waiting before the overload began, and keeps its place.
             millis(&mut rig, 5, false),
-            millis(&mut rig, 5, true)
         ],
-        [950.0, 0.0, 15.0, 945.0]
+        [950.0, 0.0, 945.0]
     );
+    rig.now += 5;
+    assert_eq!([millis(&mut rig, 5, false), millis(&mut rig, 5, true)], [15.0, 945.0]);
     rig.press(201, |concurrency| 2 * concurrency);
     assert_eq!(millis(&mut rig, 5, false), 945.0);
 }
@@ -203,8 +210,8 @@ fn the_time_that_a_call_needs_allows_for_how_much_latency_varies() {
     let mut rig = tightened();
     rig.now += 500;
     (0..rig.adaptive.limit().unwrap() + 1)
-        .for_each(|call| rig.finish(260, 0, 300 + 200 * u64::from(call % 2), true, 1));
-    assert!((ms(395)..ms(405)).contains(&rig.allowance(0, true).unwrap()));
+        .for_each(|call| rig.finish(260, 0, 150 + 100 * u64::from(call % 2), true, 1));
+    assert!((ms(695)..ms(705)).contains(&rig.allowance(0, true).unwrap()));
 }
 
 #[test]
@@ -217,5 +224,82 @@ fn a_timeout_shows_an_overload_and_an_impatient_caller_does_not() {
         );
         rig.finish(260, 0, latency, false, 1);
         assert_eq!(rig.allowance(0, false), Some(ms(allowance)));
+    }
+}
+
+#[test]
+fn early_refusals_stop_when_they_come_faster_than_the_backlog_explains() {
+    for (per_milli, goes_on) in [(1, true), (20, false)] {
+        let mut rig = tightened();
+        rig.finish(260, 0, 1000, false, 1);
+        rig.now += 20;
+        let mut is_refusing = |_| {
+            rig.now += 1;
+            (0..per_milli).all(|_| rig.allowance(20, false) == Some(Duration::ZERO))
+        };
+        assert_eq!((0..500).all(&mut is_refusing), goes_on);
+    }
+}
+
+#[test]
+fn a_limit_of_two_rises_again_although_calls_are_slower_than_its_target() {
+    let mut rig = tightened();
+    rig.press(14, |_| 1000);
+    assert_eq!(rig.press(3, |_| 150), [4, 7, 12]);
+}
+
+#[test]
+fn a_limit_whose_slots_are_all_held_by_hung_calls_is_lifted() {
+    let mut rig = tightened();
+    for (pause, is_limited) in [(1000, true), (999, true), (1, false)] {
+        rig.now += pause;
+        assert_eq!(rig.allowance(0, false).is_some(), is_limited);
+    }
+}
+
+#[test]
+fn cheap_calls_hide_no_queue_unless_they_are_the_most() {
+    for (cheap_in_ten, is_limited) in [(3, true), (7, false)] {
+        let mut rig = Rig::default();
+        let latency = |calls| if calls * 3 % 10 < cheap_in_ten { 1 } else { 2 * calls };
+        assert_eq!(rig.surge(600, latency).is_some(), is_limited);
+    }
+}
+
+#[test]
+fn calls_that_hang_among_quick_ones_set_no_limit() {
+    let mut rig = Rig::default();
+    rig.finish(10, 0, 200, true, 0);
+    for call in 0..1000 {
+        rig.now += 10;
+        let hangs = call % 3 < 2;
+        rig.finish(10, 0, if hangs { 1000 } else { 20 }, !hangs, 0);
+        assert_eq!(rig.adaptive.limit(), None);
+    }
+}
+
+#[test]
+fn callers_who_leave_are_forgotten_while_others_stay_for_longer() {
+    let mut rig = Rig::default();
+    for _ in 0..100 {
+        rig.finish(10, 0, 10, false, 0);
+        rig.finish(10, 0, 20, true, 0);
+        assert!(rig.adaptive.is_at_rest());
+    }
+}
+
+#[test]
+fn callers_who_all_leave_at_one_time_show_a_queue_only_if_the_first_joined_a_crowd() {
+    for (ahead_of_first, is_limited) in [(40, true), (2, false)] {
+        let mut rig = Rig::default();
+        for call in 0..100 {
+            rig.now += 2;
+            let (allowed, latency) = (ms(30_000).into(), ms(100).into());
+            let concurrency = (ahead_of_first + call).min(100);
+            let call =
+                Finished { concurrency, allowed, waited: Nanos::ZERO, latency, answered: false };
+            rig.adaptive.observe(call, &mut rig.key, 100, 0, at(rig.now));
+        }
+        assert_eq!(rig.adaptive.limit().is_some(), is_limited);
     }
 }

@@ -3,6 +3,8 @@ use std::task::{Poll, Waker};
 use seawall_core::limiter::{Limiter, Ticket};
 use seawall_core::settings::Priority::{self, Critical, Normal, Sheddable};
 
+use crate::at;
+
 fn full() -> Limiter {
     let limiter = Limiter::new(1);
     assert_eq!([limiter.try_take(), limiter.try_take()], [Some(1), None]);
@@ -91,4 +93,49 @@ fn the_limit_is_the_lesser_of_the_two_and_leaving_returns_what_was_granted() {
     assert_eq!((limiter.take_anyway(), limiter.queued()), (4, 1));
     tickets.into_iter().for_each(|ticket| limiter.leave(ticket));
     assert_eq!((limiter.in_flight(), limiter.queued()), (2, 0));
+}
+
+/// Fills every slot, has one call answered, and returns the limit after that.
+fn fill_and_answer(limiter: &Limiter) -> u32 {
+    while limiter.try_take().is_some() {}
+    limiter.release_answered();
+    limiter.limit()
+}
+
+#[test]
+fn the_default_limit_follows_answers_up_to_its_most_and_back() {
+    let limiter = Limiter::new(0);
+    limiter.use_default();
+    assert_eq!(limiter.limit(), 1024);
+    assert_eq!([(); 5].map(|()| fill_and_answer(&limiter)), [4096, 8192, 16_384, 32_768, 32_768]);
+    limiter.use_default();
+    assert_eq!(limiter.limit(), 32_768);
+    (0..limiter.in_flight()).for_each(|_| limiter.release_answered());
+    assert_eq!(limiter.limit(), 4096);
+}
+
+#[test]
+fn only_a_default_limit_grows_or_lets_a_probe_through() {
+    let limiter = Limiter::new(0);
+    limiter.use_default();
+    let probes = |times: [u64; 4]| times.map(|now| limiter.take_probe(at(now)).is_some());
+    assert_eq!(probes([0, 249, 250, 499]), [false, false, true, false]);
+    limiter.resize(1024);
+    assert_eq!((fill_and_answer(&limiter), probes([1000, 2000, 3000, 4000])), (1024, [false; 4]));
+}
+
+#[test]
+fn spared_calls_count_against_the_configured_limit_and_not_the_tightened_one() {
+    let limiter = Limiter::new(3);
+    limiter.tighten(Some(1));
+    assert_eq!(
+        [limiter.take_spared(), limiter.try_take(), limiter.try_take()],
+        [Some(1), Some(2), None]
+    );
+    assert_eq!([limiter.take_spared(), limiter.take_spared()], [Some(3), None]);
+    for _ in 0..2 {
+        limiter.unspare();
+        limiter.release();
+    }
+    assert_eq!((limiter.limit(), limiter.in_flight()), (1, 1));
 }

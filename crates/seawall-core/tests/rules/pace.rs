@@ -64,8 +64,8 @@ fn throttled_after(calls: u64, pause: u64) -> (Pacer, impl Fn(&Pacer, u64) -> Op
     let settings = settings(None, 1);
     let mut pacer = Pacer::new(&settings, at(0));
     assert_eq!([0, 0].map(|now| start(&mut pacer, &settings, now)), [0, 0]);
-    pacer.accepted(at(3900));
-    (0..calls).for_each(|call| pacer.accepted(at(4950 + call % 50)));
+    pacer.started(at(3900));
+    (0..=calls).for_each(|call| pacer.started(at(4950 + call % 50)));
     pacer.throttled(&settings, at(4990), ms(pause), at(5000));
     (pacer, move |pacer: &Pacer, now| {
         pacer.rate(&settings, at(now)).map(|rate| (rate * 10.0).round() / 10.0)
@@ -86,9 +86,9 @@ fn a_learned_rate_resumes_just_below_what_was_accepted_then_regains_it_and_is_fo
 }
 
 #[test]
-fn only_a_call_sent_since_the_pause_lowers_the_rate_again() {
+fn only_a_call_sent_since_the_pause_cuts_the_rate_again() {
     for (sent, now, pause, expected) in [
-        (4999, 5010, 1000, 95.0),
+        (4999, 5010, 1000, 94.1),
         (6500, 7000, 1000, 85.5),
         (9500, 10_000, 1000, 90.3),
         (7500, 8000, 9000, 17.1),
@@ -97,4 +97,24 @@ fn only_a_call_sent_since_the_pause_lowers_the_rate_again() {
         pacer.throttled(&settings(None, 1), at(sent), ms(pause), at(now));
         assert_eq!(rate(&pacer, now + pause), Some(expected));
     }
+}
+
+#[test]
+fn a_burst_whose_429s_come_before_any_success_teaches_the_rate_of_the_rest() {
+    let settings = settings(None, 1);
+    let mut pacer = Pacer::new(&settings, at(0));
+    (0..1000).for_each(|_| pacer.started(at(0)));
+    (0..900).for_each(|_| pacer.throttled(&settings, at(0), ms(1000), at(5)));
+    assert_eq!(pacer.rate(&settings, at(1005)), Some(95.0));
+}
+
+#[test]
+fn calls_that_were_held_up_after_their_turn_are_spaced_out_ahead_of_newcomers() {
+    let settings = settings(Some(10), 1);
+    let mut pacer = Pacer::new(&settings, at(0));
+    assert_eq!(
+        [(); 4].map(|()| pacer.start_late(&settings, at(900))),
+        [900, 900, 1000, 1100].map(at)
+    );
+    assert_eq!(start(&mut pacer, &settings, 950), 1100);
 }

@@ -44,13 +44,17 @@ impl Gate for BulkheadGate {
             call.permits.report_latency(is_answered, call.time.now());
         }
         let permits = &mut call.permits;
-        permits.slots.release_at_head(&permits.state);
+        permits.slots.release_at_head(&permits.state, is_answered);
     }
 }
 
 #[cold]
 fn queue<P: Protocol<Req>, Req>(call: &mut Call<P, Req>, cx: &mut Context<'_>) -> Admission {
     let now = call.time.now();
+    let permits = &mut call.permits;
+    if !call.intent.is_hedge && permits.slots.try_bypass(&permits.state, now) {
+        return Admission::Pass(());
+    }
     let priority = call.intent.overridden(|overrides| overrides.priority);
     let priority = priority.unwrap_or(call.settings().bulkhead.priority);
     let waited = now.since(*call.permits.slots.waiting_since.get_or_insert(now));

@@ -25,7 +25,7 @@ pub(crate) use self::bulkhead::BulkheadGate;
 pub(crate) use self::circuit::CircuitGate;
 use self::gate::Admission;
 pub(crate) use self::gate::{Both, Gate};
-pub(crate) use self::pace::PaceGate;
+pub(crate) use self::pace::{PaceGate, RepaceGate};
 pub use self::tally::attempts_on_this_thread;
 pub(crate) use self::timeout::TimeoutGate;
 pub(crate) use self::validation::Validation;

@@ -83,10 +83,13 @@ impl PaceGate {
                 .map_err(|late| late.wait)?,
         };
         let start = pacer.start_of(&turn, &settings.pace, now);
-        drop(pacer);
         if start <= now {
+            if settings.pace.adaptive {
+                pacer.started(now);
+            }
             return Ok(None);
         }
+        drop(pacer);
         waiting.turn = Some(turn);
         // A pause may have moved the turn since it was taken.
         if start > waiting.latest {
@@ -105,8 +108,43 @@ fn learn<P: Protocol<Req>, Req>(call: &mut Call<P, Req>, outcome: &Outcome<P::Re
     if outcome.verdict.throttled {
         let pause = outcome.verdict.hint.unwrap_or(UNHINTED_PAUSE).min(settings.retry.max_hint);
         quota.lock().throttled(&settings.pace, call.permits.sent_at.unwrap_or(now), pause, now);
-    } else if settings.pace.adaptive {
-        quota.lock().accepted(now);
+    }
+}
+
+/// Comes after the bulkhead, and spaces out the attempts that have waited there since their turn.
+///
+/// Taking the turn only after the slot would be simpler, but one tenant's pause would then hold the
+/// slots of all.
+#[derive(Default)]
+pub(crate) struct RepaceGate(Option<Time>);
+
+impl Gate for RepaceGate {
+    #[inline(always)]
+    fn admit<P: Protocol<Req>, Req>(
+        &mut self,
+        call: &mut Call<P, Req>,
+        _: &mut Context<'_>,
+    ) -> Admission {
+        if call.permits.slots.waiting_since.is_none() {
+            Admission::Pass(())
+        } else {
+            self.wait(call)
+        }
+    }
+
+    #[inline(always)]
+    fn settle<P: Protocol<Req>, Req>(&mut self, _: &mut Call<P, Req>, _: &Outcome<P::Response>) {}
+}
+
+impl RepaceGate {
+    #[cold]
+    fn wait<P: Protocol<Req>, Req>(&mut self, call: &mut Call<P, Req>) -> Admission {
+        let (now, settings) = (call.time.now(), call.settings());
+        let Some(quota) = call.state().quota.as_ref().filter(|_| !settings.observe_only) else {
+            return Admission::Pass(());
+        };
+        let start = *self.0.get_or_insert_with(|| quota.lock().start_late(&settings.pace, now));
+        if start <= now { Admission::Pass(()) } else { Admission::Wait(start) }
     }
 }
 

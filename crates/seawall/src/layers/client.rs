@@ -6,7 +6,7 @@ use derive_where::derive_where;
 use tower_layer::Layer;
 
 use super::service::{Binding, future, service};
-use crate::attempt::{Attempt, Both, BulkheadGate, CircuitGate, PaceGate, TimeoutGate};
+use crate::attempt::{Attempt, Both, BulkheadGate, CircuitGate, PaceGate, RepaceGate, TimeoutGate};
 use crate::call::Step;
 use crate::fallback::Fallback;
 use crate::hedge::Hedge;
@@ -21,7 +21,7 @@ pub(super) type Steps<P, Req, F, Res> =
     Fallback<P, Req, Total<Retry<Hedge<P, Req, Attempt<Gates, Req, F, Res>>, Res>>>;
 
 /// The gates that each attempt passes, in order.
-type Gates = Both<CircuitGate, Both<PaceGate, Both<BulkheadGate, TimeoutGate>>>;
+type Gates = Both<CircuitGate, Both<PaceGate, Both<BulkheadGate, Both<RepaceGate, TimeoutGate>>>>;
 
 impl Dependency {
     /// The standard stack for an HTTP or gRPC client of this dependency.

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use seawall_core::Time;
 use seawall_core::adaptive::{Adaptive, Finished, Waiter};
 use seawall_core::limiter::Limiter;
+use seawall_core::{Nanos, Time};
 
 use super::KeyState;
 use crate::event::EventKind;
@@ -20,13 +20,17 @@ pub(super) struct AdaptiveLimit {
 }
 
 impl AdaptiveLimit {
-    pub(super) fn is_alert(&self) -> bool {
+    fn is_alert(&self) -> bool {
         self.is_alert.load(Relaxed)
+    }
+
+    pub(super) fn is_concerned(&self) -> bool {
+        self.is_alert() && self.adaptive.lock().is_concerned()
     }
 
     /// Lifts any limit, and forgets the evidence for it.
     pub(super) fn stand_down(&self, limiter: &Limiter) {
-        self.change(limiter, |adaptive| *adaptive = Adaptive::default());
+        self.change(limiter, Adaptive::stand_down);
     }
 
     /// Also returns the new limit, if there was none before or is none now.
@@ -51,10 +55,28 @@ impl KeyState {
     #[inline]
     pub(super) fn observe_latency(&self, call: Finished, now: Time) {
         let host = &self.shared.host;
-        if call.is_slow() || host.adaptive_limit.is_alert() {
-            let (in_flight, queued) = (host.limiter.in_flight(), host.limiter.queued());
-            self.adapt(|adaptive| adaptive.observe(call, in_flight, queued, now));
+        if call.is_troubling() || host.adaptive_limit.is_alert() {
+            self.weigh(call, now);
         }
+    }
+
+    #[inline(never)]
+    fn weigh(&self, mut call: Finished, now: Time) {
+        let limiter = &self.shared.host.limiter;
+        let (in_flight, queued) = (limiter.in_flight(), limiter.queued());
+        if !call.answered && call.waited > Nanos::ZERO {
+            limiter.note_late_grant();
+        }
+        call.concurrency = call.concurrency.saturating_sub(limiter.spared()).max(1);
+        self.adapt(|adaptive| {
+            adaptive.observe(call, &mut self.standing.lock(), in_flight, queued, now);
+        });
+    }
+
+    /// Whether its calls pass a tightened limit freely.
+    pub(super) fn is_spared(&self) -> bool {
+        let limit = &self.shared.host.adaptive_limit;
+        self.adapts() && limit.is_alert() && limit.adaptive.lock().spares(&self.standing.lock())
     }
 
     /// How much longer a call may wait for a slot, if the limit is tightened.

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use seawall_core::adaptive::Standing;
 use seawall_core::budget::Budget;
 use seawall_core::hedge::Quantile;
 use seawall_core::settings::BulkheadSettings;
@@ -41,6 +43,8 @@ pub struct KeyState {
     pub(super) limits: [Option<SlotLimit>; 2],
     pub(crate) quota: Option<Arc<Quota>>,
     pub(super) shared: SharedState,
+    /// It is locked only under the lock of the origin's adaptive limit.
+    pub(super) standing: Mutex<Standing>,
     /// The number of its dependency's table, which tells it from another dependency's in the
     /// thread's cache.
     pub(super) table: usize,
@@ -82,6 +86,7 @@ impl KeyState {
         Self {
             adapts: own.bulkhead.adaptive && whole.bulkhead.adaptive && limits[1].is_some(),
             limits,
+            standing: Mutex::default(),
             table: shared.common.number,
             is_retired: AtomicBool::new(!shared.has_circuit),
             quota: shared.host.quota(key, &own.pace, &whole.pace),
@@ -145,7 +150,7 @@ impl KeyState {
     pub(crate) fn is_calm(&self) -> bool {
         let host = &self.shared.host;
         self.shared.circuit.is_calm()
-            && !host.adaptive_limit.is_alert()
+            && !host.adaptive_limit.is_concerned()
             && host.limiter.queued() == 0
     }
 

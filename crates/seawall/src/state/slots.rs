@@ -26,9 +26,11 @@ impl SlotLimit {
         queue: u32,
         adapts: bool,
     ) -> Option<Self> {
-        let slots = settings.slots();
-        limiter.resize(slots.unwrap_or(u32::MAX));
-        (slots.is_some() || adapts).then(|| Self {
+        match settings.limit {
+            Some(limit) => limiter.resize(limit.get().unwrap_or(u32::MAX)),
+            None => limiter.use_default(),
+        }
+        (settings.limit != Some(Limit::Unlimited) || adapts).then(|| Self {
             limiter: limiter.clone(),
             queue,
             covers_body: matches!(settings.limit, Some(Limit::Of(_))),
@@ -40,6 +42,8 @@ impl SlotLimit {
 #[derive(Debug, Default)]
 pub(crate) struct Slots {
     taken: [bool; 2],
+    /// Its slot at the last limit does not count against the adaptive limit.
+    is_spared: bool,
     /// The calls in flight when it took its last slot. This is reset to zero once the adaptive
     /// limit needs no report of its latency.
     pub(super) concurrency: u32,
@@ -60,6 +64,19 @@ impl Slots {
 
     pub(crate) fn take_anyway(&mut self, state: &KeyState) {
         self.pass(state, |limiter| Some(limiter.take_anyway()));
+    }
+
+    /// Passes the origin's limit although it is full, if the call's key is spared the adaptive limit
+    /// or the default limit is due a probe.
+    pub(crate) fn try_bypass(&mut self, state: &KeyState, now: Time) -> bool {
+        let [own, Some(SlotLimit { limiter, .. })] = &state.limits else { return false };
+        if self.is_waiting() || own.is_some() && !self.taken[0] {
+            return false;
+        }
+        let spared = state.is_spared().then(|| limiter.take_spared()).flatten();
+        let Some(concurrency) = spared.or_else(|| limiter.take_probe(now)) else { return false };
+        (self.taken[1], self.is_spared, self.concurrency) = (true, spared.is_some(), concurrency);
+        true
     }
 
     /// Queues at each limit that is full. Gives `false` if a queue has no room for the call.
@@ -93,13 +110,13 @@ impl Slots {
 
     /// Gives up all but the slots that last until the body ends.
     #[inline(always)]
-    pub(crate) fn release_at_head(&mut self, state: &KeyState) {
-        self.release_where(state, |limit| !limit.covers_body);
+    pub(crate) fn release_at_head(&mut self, state: &KeyState, is_answered: bool) {
+        self.release_where(state, is_answered, |limit| !limit.covers_body);
     }
 
     #[inline(always)]
     pub(crate) fn release(&mut self, state: &KeyState) {
-        self.release_where(state, |_| true);
+        self.release_where(state, false, |_| true);
     }
 
     #[inline(always)]
@@ -123,13 +140,24 @@ impl Slots {
     }
 
     #[inline(always)]
-    fn release_where(&mut self, state: &KeyState, is_due: impl Fn(&SlotLimit) -> bool) {
+    fn release_where(
+        &mut self,
+        state: &KeyState,
+        is_answered: bool,
+        is_due: impl Fn(&SlotLimit) -> bool,
+    ) {
         (self.concurrency, self.waiting_since) = (0, None);
+        if self.is_spared
+            && let Some(limit) = state.limits[1].as_ref().filter(|limit| is_due(limit))
+        {
+            self.is_spared = false;
+            limit.limiter.unspare();
+        }
         for (limit, taken) in state.limits.iter().zip(&mut self.taken) {
             let Some(limit) = limit else { continue };
             if *taken && is_due(limit) {
                 *taken = false;
-                limit.limiter.release();
+                if is_answered { limit.limiter.release_answered() } else { limit.limiter.release() }
             } else if !*taken && let Some(ticket) = self.ticket.take() {
                 limit.limiter.leave(*ticket);
             }
