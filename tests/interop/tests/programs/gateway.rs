@@ -247,7 +247,8 @@ async fn it_serves_stale_copies_and_runs_keyed_writes_once() {
         ],
         [400, 429, 201, 201]
     );
-    assert_eq!(upstream.calls(), 4);
+    let writes = || upstream.seen().iter().filter(|seen| seen.head.method == "POST").count();
+    assert_eq!(writes(), 2);
 
     upstream.switch_to([reply(201).after(300)]);
     let late =
@@ -266,7 +267,7 @@ async fn it_serves_stale_copies_and_runs_keyed_writes_once() {
     assert_eq!(
         (
             late().send().await.unwrap().status().as_u16(),
-            upstream.seen()[4].header("connect-timeout-ms")
+            upstream.seen().last().unwrap().header("connect-timeout-ms")
         ),
         (201, None)
     );
