@@ -32,6 +32,8 @@ pub(super) struct Harm {
     pub(super) latency: f64,
     /// The seconds that callers have.
     pub(super) timeout: f64,
+    /// Latency was seen to follow the concurrency. Timeouts alone may be only an outage.
+    pub(super) is_queue: bool,
 }
 
 /// The slow calls of one spell of trouble.
@@ -135,7 +137,7 @@ impl Episode {
             && r >= CORRELATION
             && is_significant
             && per_call * self.concurrency >= self.latency / 2.0;
-        let harm = Harm { in_flight, latency, timeout: self.timeout };
+        let harm = Harm { in_flight, latency, timeout: self.timeout, is_queue };
         (is_queue && latency >= HARM * self.timeout).then_some(harm)
     }
 
@@ -150,6 +152,6 @@ impl Episode {
         *count = count.saturating_add(1);
         let has_collapsed = *count >= COLLAPSE
             && (waited >= timeout / 4.0 || now.since(*since).as_secs_f64() >= timeout);
-        has_collapsed.then_some(Harm { in_flight, latency: timeout, timeout })
+        has_collapsed.then_some(Harm { in_flight, latency: timeout, timeout, is_queue: false })
     }
 }

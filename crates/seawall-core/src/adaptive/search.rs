@@ -4,6 +4,7 @@
 //! latency to a target. A cut that does not bring it down shows that nothing was queueing any
 //! more: it is undone, and the target is raised above that latency.
 
+use std::mem;
 use std::time::Duration;
 
 use super::evidence::Harm;
@@ -54,6 +55,8 @@ pub(super) struct Search {
     last_end: Time,
     overload: Overload,
     is_first_round: bool,
+    /// Only timeouts have been seen so far, and nothing has shown them to come from a queue.
+    is_blind: bool,
     round: Round,
 }
 
@@ -69,7 +72,7 @@ struct Round {
 
 impl Search {
     /// Starts with the limit at which calls would use half their time.
-    pub(super) fn new(Harm { in_flight, latency, timeout }: Harm, now: Time) -> Self {
+    pub(super) fn new(Harm { in_flight, latency, timeout, is_queue }: Harm, now: Time) -> Self {
         Self {
             limit: (f64::from(in_flight) * timeout / 2.0 / latency).max(MIN_LIMIT),
             timeout,
@@ -80,6 +83,7 @@ impl Search {
             last_end: now,
             overload: Overload::new(in_flight, now),
             is_first_round: true,
+            is_blind: !is_queue,
             round: Round::new(now),
         }
     }
@@ -174,8 +178,10 @@ impl Search {
         let (concurrency_before, latency_before) =
             *self.before_cuts.get_or_insert((concurrency, latency));
         let cut = concurrency / concurrency_before;
-        if self.limit <= MIN_LIMIT {
-            // No cut is left to show that nothing is queueing.
+        // At the least limit no cut is left to show that nothing is queueing. And if timeouts have
+        // given way to prompt answers, an outage may simply have ended.
+        let has_recovered = mem::take(&mut self.is_blind) && latency < self.timeout / 4.0;
+        if self.limit <= MIN_LIMIT || has_recovered {
             self.unloaded = latency;
         }
         // The first round may have waited behind calls whose callers had gone.

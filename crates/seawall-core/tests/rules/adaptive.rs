@@ -303,3 +303,15 @@ fn callers_who_all_leave_at_one_time_show_a_queue_only_if_the_first_joined_a_cro
         assert_eq!(rig.adaptive.limit().is_some(), is_limited);
     }
 }
+
+#[test]
+fn a_limit_set_by_timeouts_alone_rises_once_calls_are_answered_promptly() {
+    let mut rig = Rig::default();
+    rig.finish(100, 0, 500, true, 0);
+    while rig.adaptive.limit().is_none() {
+        rig.now += 10;
+        rig.finish(100, 0, 1000, false, 0);
+    }
+    let limits = rig.press(3, |_| 200);
+    assert!(limits[0] > 50 && limits.is_sorted(), "{limits:?}");
+}
