@@ -37,6 +37,14 @@ pub fn wall(change: impl Fn(&mut Settings) + Send + Sync + 'static) -> Seawall {
     .unwrap()
 }
 
+/// The same with `retry.window` at zero, so that no call waits out an outage.
+pub fn fail_fast(change: impl Fn(&mut Settings) + Send + Sync + 'static) -> Seawall {
+    wall(move |all| {
+        all.retry.window = Duration::ZERO;
+        change(all);
+    })
+}
+
 /// The standard stack of the dependency `a`.
 pub fn client(wall: &Seawall, upstream: &Upstream) -> seawall::Client<Upstream> {
     wall.dependency("a").http().layer(upstream.clone())

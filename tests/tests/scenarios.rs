@@ -74,7 +74,6 @@ fn the_same_seed_gives_the_same_result() {
 }
 
 #[test]
-#[ignore = "the defaults do not meet these targets yet"]
 fn callers_get_the_outcomes_that_they_should() {
     let subjects: [Named<'_>; 2] = [("Bare", &Bare), ("Seawall", &Protected::default())];
     let table =
@@ -84,7 +83,6 @@ fn callers_get_the_outcomes_that_they_should() {
 }
 
 #[test]
-#[ignore = "the defaults do not meet these targets yet"]
 fn on_random_draws_the_defaults_beat_plain_retries_and_do_no_harm() {
     let subjects: [Named<'_>; 2] =
         [("Plain retries", &PlainRetries), ("Seawall", &Protected::default())];

@@ -30,7 +30,8 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self, out: &mut impl Write) -> Outcome {
         let subject = self.subject()?;
-        let mut scenarios = [scenarios::faults(), scenarios::healthy()].concat();
+        let mut scenarios =
+            [scenarios::faults(), scenarios::outcomes(), scenarios::healthy()].concat();
         let only = self.only.unwrap_or_default().to_lowercase();
         scenarios.retain(|scenario| scenario.name().to_lowercase().contains(&only));
         if scenarios.is_empty() {

@@ -4,15 +4,27 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::budget::Budget;
+use crate::patience::Patience;
 use crate::settings::{Backoff, Limit, RetrySettings};
 use crate::time::scale;
-use crate::{Effect, Health, Turnover, Verdict};
+use crate::{Effect, Health, Time, Turnover, Verdict};
 
 /// Where backoff starts for a dependency that asked for less traffic without saying how long.
 const THROTTLED_BASE: Duration = Duration::from_secs(1);
 
 /// The most that is added to a hint, so that callers told the same time do not return together.
 const HINT_SPREAD: f64 = 0.2;
+
+/// The attempts that a throttled call gets, unless a number is set. Its turn in a quota takes a few.
+const THROTTLED_ATTEMPTS: u32 = 6;
+
+/// Beyond its usual attempts, a call waits this share of the time that it has been failing, and at
+/// least this long. That makes about ten attempts in ten seconds.
+const PERSISTENCE: (f64, Duration) = (0.8, Duration::from_millis(250));
+
+/// The share of its window that a call waits for a token when retries have not been helping. Failing
+/// at once would let a loop run through all its work while the dependency is merely full.
+const FUTILE_SHARE: f64 = 0.3;
 
 /// The reason for giving up: why a failed call was not tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,12 +115,22 @@ pub struct Failed {
     pub attempts: u32,
     /// The attempts allowed.
     pub max_attempts: u32,
+    /// The user chose that number, so nothing adds to it.
+    pub is_capped: bool,
+    /// How long the call may wait for things to get better, if it may.
+    pub patience: Option<Patience>,
+    /// When the key's attempts began to fail, if none has succeeded since.
+    pub failing_since: Option<Time>,
+    /// Retries under this key have been failing while other calls succeed.
+    pub is_futile: bool,
+    /// The time.
+    pub now: Time,
     /// Applying the request twice does no harm.
     pub repeatable: bool,
     /// The request can be sent again, whole.
     pub replayable: bool,
-    /// The circuit would refuse the next attempt.
-    pub circuit_open: bool,
+    /// What the circuit would do with the next attempt.
+    pub circuit: Passage,
     /// A hedge was about to be sent anyway, so there is no backoff.
     pub hedge_was_due: bool,
     /// The time left until the deadline.
@@ -117,17 +139,39 @@ pub struct Failed {
     pub previous_wait: Duration,
 }
 
+/// What a circuit would do with an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passage {
+    /// Let it pass.
+    Clear,
+    /// Keep it waiting until the dependency is back.
+    Held,
+    /// Refuse it.
+    Refused,
+}
+
 /// Leave to try again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
     /// How long to wait first.
     pub wait: Duration,
     /// Whether a token was taken from the budget.
-    pub paid: bool,
+    pub payment: Payment,
+}
+
+/// How a retry stands with the budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payment {
+    /// It needs no token.
+    Free,
+    /// It has its token.
+    Paid,
+    /// There was none. It may wait for one until this time.
+    Owed(Time),
 }
 
 impl Failed {
-    /// Decides on a retry, and pays for it. `random` is uniform in `[0, 1)`.
+    /// Decides on a retry, and pays for it if it can. `random` is uniform in `[0, 1)`.
     ///
     /// # Errors
     /// The first reason not to retry. The budget is untouched.
@@ -138,28 +182,67 @@ impl Failed {
         random: f64,
     ) -> Result<Retry, Stop> {
         let verdict = &self.verdict;
-        let wait = self.wait(settings.backoff, random);
+        let (usual_wait, extra_wait) =
+            (self.wait(settings.backoff, random), self.extra_wait(settings.backoff, random));
+        let has_attempts = self.attempts < self.max_attempts;
+        let wait = extra_wait.filter(|_| !has_attempts).unwrap_or(usual_wait);
         let obstacles = [
             (verdict.spent, Stop::Spent),
             (!verdict.transient, Stop::NotTransient),
             (!self.repeatable && verdict.effect != Effect::NotApplied, Stop::NotRepeatable),
-            (self.attempts >= self.max_attempts, Stop::Attempts),
+            (!has_attempts && extra_wait.is_none(), Stop::Attempts),
             (!self.replayable, Stop::NotReplayable),
             (verdict.hint > Some(settings.max_hint), Stop::HintTooLong),
             (wait >= self.remaining, Stop::Deadline),
-            (self.circuit_open, Stop::CircuitOpen),
+            (self.circuit == Passage::Refused, Stop::CircuitOpen),
         ];
         if let Some((_, stop)) = obstacles.into_iter().find(|(blocks, _)| *blocks) {
             return Err(stop);
         }
 
-        let invited =
-            verdict.throttled && verdict.hint.is_some() && verdict.effect == Effect::NotApplied;
-        let paid = !invited && settings.budget != Limit::Unlimited;
-        if paid && !budget.withdraw() {
-            return Err(Stop::Budget);
+        // Where attempts are added, only the first invitation is free. Otherwise a lasting excess
+        // would be sent six times over.
+        let is_invited = verdict.throttled
+            && verdict.hint.is_some()
+            && verdict.effect == Effect::NotApplied
+            && (self.attempts == 1 || self.is_capped || self.patience.is_none());
+        if is_invited || self.circuit == Passage::Held || settings.budget == Limit::Unlimited {
+            return Ok(Retry { wait, payment: Payment::Free });
         }
-        Ok(Retry { wait, paid })
+        if budget.withdraw() {
+            return Ok(Retry { wait, payment: Payment::Paid });
+        }
+        match self.token_patience().filter(|&until| self.now + wait <= until) {
+            Some(until) => Ok(Retry { wait, payment: Payment::Owed(until) }),
+            None => Err(Stop::Budget),
+        }
+    }
+
+    /// A throttled call is in a line that moves, so it may wait one window for each retry.
+    fn token_patience(&self) -> Option<Time> {
+        let patience = self.patience?;
+        let windows = match (self.verdict.throttled, self.is_futile && !patience.in_handler) {
+            (true, _) => f64::from(self.max_attempts.saturating_sub(1)),
+            (false, true) => FUTILE_SHARE,
+            (false, false) => 1.0,
+        };
+        Some(patience.times(windows).until)
+    }
+
+    /// The wait before an attempt beyond the usual number, if the call gets one.
+    fn extra_wait(&self, backoff: Backoff, random: f64) -> Option<Duration> {
+        let patience = self.patience.filter(|patience| !self.is_capped && !patience.in_handler)?;
+        let usual = Self { attempts: self.max_attempts - 1, ..*self }.wait(backoff, random);
+        if self.verdict.throttled {
+            return (self.attempts < THROTTLED_ATTEMPTS).then_some(usual);
+        }
+        // Nothing has succeeded since before this call's latest wait, so this is an outage.
+        let began = self.failing_since.filter(|&began| began + self.previous_wait <= self.now)?;
+        let left = self.now.until(patience.until);
+        let spaced = scale(self.now.since(patience.since), PERSISTENCE.0).max(PERSISTENCE.1);
+        let spaced = scale(spaced, 1.0 + HINT_SPREAD * random).min(left);
+        let may_pass = patience.is_recent(began) && !self.is_futile;
+        (may_pass && !left.is_zero() && usual <= left).then_some(spaced.max(usual))
     }
 
     fn wait(&self, mut backoff: Backoff, random: f64) -> Duration {

@@ -65,6 +65,13 @@ impl Nanos {
         if self.0 == u64::MAX { Duration::MAX } else { Duration::from_nanos(self.0) }
     }
 
+    /// One of so many equal parts of it.
+    #[inline]
+    #[must_use]
+    pub const fn part(self, parts: u64) -> Self {
+        Self(self.0 / parts)
+    }
+
     pub(crate) fn seconds(self) -> f64 {
         self.0 as f64 / 1e9
     }

@@ -9,12 +9,17 @@ use pin_project::pin_project;
 use seawall_core::settings::Limit;
 use seawall_core::{Health, Nanos, Time};
 
+use crate::TimeLimit;
 use crate::call::{Call, Delivery, Outcome, Step};
 use crate::clock::Timer;
 use crate::deadline::Deadlines;
 use crate::event::EventKind;
 use crate::protocol::{Protocol, Replay};
+use crate::random;
 use crate::request::Safety;
+
+/// Without hedging, a read is late once it has used one part in this many of its time.
+const LATE: u64 = 3;
 
 #[pin_project]
 pub(crate) struct Hedge<P: Protocol<Req>, Req, Inner> {
@@ -31,6 +36,8 @@ struct Race<P: Protocol<Req>, Req, Inner> {
     limits: Deadlines,
     /// The first attempt's failure, while the second may yet do better.
     failure: Option<Outcome<P::Response>>,
+    /// Hedging is off, but the first attempt is so late that it may have been lost.
+    is_rescue: bool,
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is kept only inside the boxed race")]
@@ -46,8 +53,13 @@ enum Second<P: Protocol<Req>, Req, Inner> {
 impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Hedge<P, Req, Inner> {
     #[inline(always)]
     fn start(mut request: Req, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self {
-        let race =
-            if call.settings().hedge.enabled { Race::plan(&mut request, call) } else { None };
+        let mut race = None;
+        if call.settings().hedge.enabled {
+            race = Race::plan(&mut request, call);
+        } else if call.intent.safety == Safety::Read && call.time.limits.next.is_set() {
+            let late = call.time.now() + call.time.left().part(LATE);
+            call.time.set_alarm(late);
+        }
         Self { first: Some(Inner::start(request, call, service)), race }
     }
 
@@ -55,29 +67,44 @@ impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Hedge<P
     fn poll(
         self: Pin<&mut Self>,
         call: &mut Call<P, Req>,
-        service: Option<&mut S>,
+        mut service: Option<&mut S>,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<P::Response>> {
-        let this = self.project();
-        if let Some(race) = this.race {
-            return race.poll(this.first, call, service, cx);
+        let mut this = self.project();
+        if let (None, Some(first)) = (&this.race, this.first.as_mut().as_pin_mut()) {
+            let polled = first.poll(call, service.as_deref_mut(), cx);
+            if polled.is_ready() || !call.time.take_alarm() {
+                return polled;
+            }
+            *this.race = Race::rescue(call);
         }
-        let Some(first) = this.first.as_pin_mut() else { unreachable!("only a race drops it") };
-        first.poll(call, service, cx)
+        this.race.as_mut().map_or(Poll::Pending, |race| race.poll(this.first, call, service, cx))
     }
 }
 
 impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
-    /// Only the first attempt of a read is hedged.
     #[cold]
     fn plan(request: &mut Req, call: &mut Call<P, Req>) -> Option<Box<Self>> {
+        let delay = call.settings().hedge.delay.or_else(|| call.state().hedge_delay().get());
+        Self::new(delay, false, call).inspect(|_| call.save(request))
+    }
+
+    /// A read that is far later than usual is sent once more, unless the user has decided how many
+    /// attempts it gets, or how long each may take.
+    #[cold]
+    fn rescue(call: &mut Call<P, Req>) -> Option<Box<Self>> {
+        let has_timeout = call.time.limits.next.limit == TimeLimit::Attempt;
+        let is_off = has_timeout || call.is_capped() || call.settings().retry.window.is_zero();
+        Self::new(call.state().well_past_usual(), true, call).filter(|_| !is_off)
+    }
+
+    /// Only the first attempt of a read is sent twice.
+    fn new(delay: Option<Duration>, is_rescue: bool, call: &Call<P, Req>) -> Option<Box<Self>> {
         let is_single = call.intent.overridden(|overrides| overrides.attempts) == Some(1);
         let is_plain_read = call.intent.safety == Safety::Read && !call.intent.streaming;
         (is_plain_read && !is_single && call.report.attempts == 0).then(|| {
-            call.save(request);
-            let delay = call.settings().hedge.delay.or_else(|| call.state().hedge_delay().get());
             let second = Second::Due(delay, Timer::default());
-            Box::new(Self { second, limits: call.time.limits, failure: None })
+            Box::new(Self { second, limits: call.time.limits, failure: None, is_rescue })
         })
     }
 
@@ -115,14 +142,15 @@ impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
                     return Poll::Ready(outcome);
                 }
                 Second::Due(delay, _) => {
-                    outcome.skips_backoff = delay.is_some() && call.state().is_calm();
+                    outcome.skips_backoff =
+                        !self.is_rescue && delay.is_some() && call.state().is_calm();
                     return Poll::Ready(outcome);
                 }
                 Second::Over { .. } => return Poll::Ready(self.second.advise(outcome, call)),
             }
         }
 
-        if let Second::Due(delay, timer) = &mut self.second {
+        while let Second::Due(delay, timer) = &mut self.second {
             let sent_at = call.permits.sent_at.filter(|_| call.delivery == Delivery::InFlight);
             ready!(
                 timer.poll_until(
@@ -130,6 +158,12 @@ impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
                     cx
                 )
             );
+            if self.is_rescue && !may_rescue(call) {
+                let ran = call.time.now().since(sent_at.unwrap_or(Time::NEVER));
+                *delay =
+                    (*delay).max(Some(ran)).map(|ran| ran.mul_f64(1.05 + random::unit() / 10.0));
+                continue;
+            }
             self.second = Second::start(self.limits, call, service.as_deref_mut());
         }
         let Second::Running(other, attempt) = &mut self.second else { return Poll::Pending };
@@ -142,6 +176,9 @@ impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
                 first.set(None);
                 learn_delay(call);
                 call.report.attempts += cancel(call);
+            }
+            if let (true, Limit::Of(budget)) = (self.is_rescue, &call.settings().retry.budget) {
+                call.state().budget().refund(budget);
             }
             call.report.effect = call.report.effect.max(outcome.verdict.effect);
             (call.time.limits, call.time.body) = (self.limits, other.time.body);
@@ -198,6 +235,15 @@ impl<P: Replay<Req>, Req, Inner> Second<P, Req, Inner> {
         }
         outcome
     }
+}
+
+/// Whether a second attempt is likely to fare better, and can be paid for.
+fn may_rescue<P: Protocol<Req>, Req>(call: &mut Call<P, Req>) -> bool {
+    let now = call.time.now();
+    let (state, sent) = (call.state(), call.permits.sent_at.unwrap_or(now));
+    let has_token =
+        call.settings().retry.budget == Limit::Unlimited || state.budget().balance() >= 1.0;
+    has_token && state.is_calm() && state.with_outlook(|outlook| outlook.take_resend(sent, now))
 }
 
 /// A fast failure must not win the race.

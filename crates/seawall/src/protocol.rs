@@ -110,6 +110,12 @@ pub trait Protocol<Req>: Clone + Sealed {
         None
     }
 
+    /// A number that is the same for requests that ask for the same thing, if that can be told.
+    #[doc(hidden)]
+    fn fingerprint(&self, _saved: &Self::Saved) -> Option<u64> {
+        None
+    }
+
     /// Corrects the effect of a failed attempt, using whether a connection read its request body.
     #[doc(hidden)]
     fn prove(&self, _saved: &Self::Saved, _error: &Error, _verdict: &mut Verdict) {}

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use pin_project::pin_project;
-use seawall_core::retry::{Failed, Stop};
+use seawall_core::retry::{Failed, Passage, Payment, Stop};
 use seawall_core::settings::Limit;
 use seawall_core::{Effect, Health, Time, Verdict};
 
@@ -14,10 +14,14 @@ use crate::call::{Call, Expired, Outcome, Retrier, Step, Wait};
 use crate::event::EventKind;
 use crate::protocol::Replay;
 use crate::request::Safety;
+use crate::state::Seat;
 use crate::{ErrorKind, random};
 
 /// The longest that a failed response keeps its connection while its body is read into memory.
 const DRAIN_TIME: Duration = Duration::from_millis(250);
+
+/// A call that waits for a token looks for one at random intervals of up to this long.
+const TOKEN_RECHECK: Duration = Duration::from_millis(200);
 
 #[pin_project]
 pub(crate) struct Retry<Inner, Res> {
@@ -36,6 +40,9 @@ struct History<Res> {
     /// The wait after it, and whether the next attempt was paid for.
     plan: seawall_core::retry::Retry,
     failed_at: Time,
+    resume_at: Time,
+    /// Its place among the waiting calls, while it has no token.
+    seat: Option<Seat>,
 }
 
 impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Retry<Inner, P::Response> {
@@ -58,13 +65,11 @@ impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Retry<I
             let polled = match (this.attempt.as_mut().as_pin_mut(), this.history.as_deref_mut()) {
                 (Some(attempt), _) => attempt.poll(call, service.as_deref_mut(), cx),
                 (None, Some(history)) => match ready!(history.poll_backoff(call, cx)) {
-                    Ok(Some(request)) => {
+                    Ok(Ok(request)) => {
                         restart(this.attempt.as_mut(), request, call, service.as_deref_mut());
                         continue;
                     }
-                    Ok(None) => {
-                        return Poll::Ready(abandon(this.history, Stop::NotReplayable, call));
-                    }
+                    Ok(Err(stop)) => return Poll::Ready(abandon(this.history, stop, call)),
                     Err(Expired) => Poll::Ready(Outcome::failed(call.time_out(Verdict::REFUSED))),
                 },
                 (None, None) => unreachable!("a retry was polled after it had finished"),
@@ -104,10 +109,13 @@ fn settle_budget<P: Replay<Req>, Req>(
     outcome: &Outcome<P::Response>,
     call: &Call<P, Req>,
 ) {
-    let Limit::Of(settings) = &call.settings().retry.budget else { return };
     let has_succeeded = outcome.verdict.health == Health::Success;
-    if history.is_some_and(|history| history.plan.paid) && (has_succeeded || outcome.attempts == 0)
-    {
+    if has_succeeded {
+        let is_retry = history.is_some_and(|history| history.failures > 0);
+        call.state().note_success(is_retry, call.permits.sent_at);
+    }
+    let Limit::Of(settings) = &call.settings().retry.budget else { return };
+    if history.is_some_and(History::has_paid) && (has_succeeded || outcome.attempts == 0) {
         call.state().budget().refund(settings);
     }
     if has_succeeded {
@@ -126,10 +134,8 @@ fn after_failure<P: Replay<Req>, Req>(
     // Taking the mark away keeps a retry layer further out from resending it as well.
     if outcome.verdict.turnover.take().is_some() && may_resend(&outcome, call) {
         call.report.attempts = call.report.attempts.saturating_sub(1);
-        let plan = seawall_core::retry::Retry { wait: Duration::ZERO, paid: false };
-        history.get_or_insert_with(|| {
-            Box::new(History { failures: 0, last: outcome, plan, failed_at: now })
-        });
+        let plan = seawall_core::retry::Retry { wait: Duration::ZERO, payment: Payment::Free };
+        history.get_or_insert_with(|| Box::new(History::new(0, outcome, plan, now)));
         return ControlFlow::Continue(());
     }
 
@@ -142,10 +148,13 @@ fn after_failure<P: Replay<Req>, Req>(
     }
     let earlier = history.take();
     let failures = earlier.as_ref().map_or(0, |earlier| earlier.failures) + outcome.attempts.min(1);
+    if outcome.verdict.health == Health::Failure {
+        call.state().with_outlook(|outlook| outlook.failed(failures > 1, now));
+    }
     match decide(&outcome, failures, earlier.as_deref(), call) {
         Ok(plan) => {
             call.emit(EventKind::Retry { attempts: call.report.attempts, wait: plan.wait, reason });
-            *history = Some(Box::new(History { failures, last: outcome, plan, failed_at: now }));
+            *history = Some(Box::new(History::new(failures, outcome, plan, now)));
             ControlFlow::Continue(())
         }
         Err(stop) => ControlFlow::Break(give_up(outcome, failures, stop, call)),
@@ -187,18 +196,35 @@ fn decide<P: Replay<Req>, Req>(
     if remaining.is_zero() {
         return Err(Stop::Deadline);
     }
+    let (is_futile, failing_since) =
+        call.state().with_outlook(|outlook| (outlook.is_futile(), outlook.failing_since()));
     let failed = Failed {
         verdict: outcome.verdict,
         attempts: failures,
         max_attempts: call.max_attempts(),
+        is_capped: call.is_capped(),
+        patience: call.patience(),
+        is_futile,
+        failing_since,
+        now: call.time.now(),
         repeatable: call.intent.safety > Safety::Write,
         replayable: call.can_replay(),
-        circuit_open: !call.state().circuit_is_closed() && !call.settings().observe_only,
+        circuit: passage(call),
         hedge_was_due: outcome.skips_backoff,
         remaining,
         previous_wait: earlier.map_or(Duration::ZERO, |earlier| earlier.plan.wait),
     };
     failed.decide(&call.settings().retry, call.state().budget(), random::unit())
+}
+
+/// What the circuit would do with the call's next attempt.
+fn passage<P: Replay<Req>, Req>(call: &mut Call<P, Req>) -> Passage {
+    if call.state().circuit_is_closed() || call.settings().observe_only {
+        return Passage::Clear;
+    }
+    let now = call.time.now();
+    let is_held = call.waiter().is_some_and(|waiter| call.state().circuit_holds(&waiter, now));
+    if is_held { Passage::Held } else { Passage::Refused }
 }
 
 /// Gives up on a retry that was planned but cannot be sent after all.
@@ -209,7 +235,7 @@ fn abandon<P: Replay<Req>, Req>(
     call: &mut Call<P, Req>,
 ) -> Outcome<P::Response> {
     let Some(history) = history.take() else { unreachable!("only a planned retry is abandoned") };
-    if let (true, Limit::Of(settings)) = (history.plan.paid, &call.settings().retry.budget) {
+    if let (true, Limit::Of(settings)) = (history.has_paid(), &call.settings().retry.budget) {
         call.state().budget().refund(settings);
     }
     history.give_up(stop, call)
@@ -232,17 +258,25 @@ fn give_up<P: Replay<Req>, Req>(
 }
 
 impl<Res> History<Res> {
-    /// Waits out the backoff, and returns the request unless it can no longer be replayed. Meanwhile
+    fn new(failures: u32, last: Outcome<Res>, plan: seawall_core::retry::Retry, now: Time) -> Self {
+        Self { failures, last, plan, failed_at: now, resume_at: now + plan.wait, seat: None }
+    }
+
+    fn has_paid(&self) -> bool {
+        self.plan.payment == Payment::Paid
+    }
+
+    /// Waits out the backoff and for a token, and returns the request or why it cannot go. Meanwhile
     /// the failed response is read into memory, so that its connection can be used again.
     #[cold]
     fn poll_backoff<P: Replay<Req, Response = Res>, Req>(
         &mut self,
         call: &mut Call<P, Req>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Option<Req>, Expired>> {
-        let resume_at = self.failed_at + self.plan.wait;
-        let drain_until = resume_at.min(self.failed_at + DRAIN_TIME);
+    ) -> Poll<Result<Result<Req, Stop>, Expired>> {
         loop {
+            let resume_at = self.resume_at;
+            let drain_until = resume_at.min(self.failed_at + DRAIN_TIME);
             let (now, mut wake_at) = (call.time.now(), resume_at);
             if let Ok(response) = &mut self.last.result
                 && P::poll_drain(response, cx).is_pending()
@@ -254,10 +288,44 @@ impl<Res> History<Res> {
                 }
             }
             if now >= resume_at {
-                return Poll::Ready(Ok(call.replay()));
+                let Payment::Owed(until) = self.plan.payment else {
+                    return Poll::Ready(Ok(call.replay().ok_or(Stop::NotReplayable)));
+                };
+                match self.seek_token(until, call) {
+                    Ok(()) => continue,
+                    Err(stop) => return Poll::Ready(Ok(Err(stop))),
+                }
             }
             ready!(call.time.poll_wait(Wait::Turn(wake_at), cx))?;
         }
+    }
+
+    /// Looks for the token that the retry is owed, and sets the time to send it or to look again.
+    fn seek_token<P: Replay<Req>, Req>(
+        &mut self,
+        until: Time,
+        call: &mut Call<P, Req>,
+    ) -> Result<(), Stop> {
+        let now = call.time.now();
+        let soon = until.min(now + TOKEN_RECHECK.mul_f64(random::unit().max(0.05)));
+        (self.plan.payment, self.resume_at) = match passage(call) {
+            Passage::Refused => return Err(Stop::CircuitOpen),
+            Passage::Held => (Payment::Free, now),
+            // A token comes back just as a call ends. Going at once would take the place that it
+            // left from a first attempt, and add a failure for each success.
+            _ if call.state().budget().withdraw_or_trickle(now) => {
+                (Payment::Paid, if self.last.verdict.throttled { now } else { soon })
+            }
+            _ if now >= until => return Err(Stop::Budget),
+            _ => {
+                let seat =
+                    self.seat.take().or_else(|| Seat::take(&call.permits.state, Stop::Budget));
+                (self.seat, self.resume_at) = (Some(seat.ok_or(Stop::Budget)?), soon);
+                return Ok(());
+            }
+        };
+        self.seat = None;
+        Ok(())
     }
 
     fn give_up<P: Replay<Req, Response = Res>, Req>(

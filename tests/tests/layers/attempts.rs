@@ -39,7 +39,7 @@ async fn a_closure_runs_under_a_policy_that_gives_writes_keys() {
 #[tokio::test(start_paused = true)]
 async fn each_attempt_is_counted_on_its_thread() {
     let before = seawall::attempts_on_this_thread();
-    client(&wall(|_| {}), &upstream([reply(503)])).send(get()).await.unwrap();
+    client(&fail_fast(|_| {}), &upstream([reply(503)])).send(get()).await.unwrap();
     assert_eq!(seawall::attempts_on_this_thread() - before, 3);
 }
 
@@ -75,7 +75,7 @@ async fn a_call_in_a_handler_blames_the_handlers_deadline_on_its_caller() {
 #[tokio::test(start_paused = true)]
 async fn a_timeout_after_a_nested_call_spent_its_retries_is_not_retried() {
     let (nested, wall) =
-        (upstream([reply(503)]), wall(|all| all.deadline.attempt = ms(900).into()));
+        (upstream([reply(503)]), fail_fast(|all| all.deadline.attempt = ms(900).into()));
     let attempt = || async {
         client(&wall, &nested).send(get()).await?;
         std::future::pending::<Result<(), Error>>().await
@@ -207,7 +207,7 @@ async fn classifiers_of_errors_and_of_a_servers_responses_take_effect() {
     let (transient, odd) = (|_: &_, _| Verdict::TRANSIENT, upstream([fail(|| "odd".into())]));
     let protocol =
         Http::new().classify_error(move |error, usual| transient(&error.to_string(), usual));
-    RetryLayer::new(protocol).layer(odd.clone()).send(get()).await.unwrap_err();
+    RetryLayer::new(protocol).attempts(3).layer(odd.clone()).send(get()).await.unwrap_err();
     assert_eq!(odd.calls(), 3);
 
     let protocol = seawall::http::Inbound::new().classify(|_, _, _| Verdict::PERMANENT);
@@ -263,7 +263,9 @@ async fn time_that_an_attempt_spends_blocking_counts_against_the_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn an_empty_budget_tells_outer_layers_not_to_retry_either() {
-    let layer = RetryLayer::http().budget(seawall::settings::BudgetSettings::new(0, 0.1, 10));
+    let layer = RetryLayer::http()
+        .window(Duration::ZERO)
+        .budget(seawall::settings::BudgetSettings::new(0, 0.1, 10));
     let error = layer.layer(upstream([reset()])).send(get()).await.unwrap_err();
     assert_eq!((error.stop(), error.verdict().spent), (Some(Stop::Budget), true));
 }

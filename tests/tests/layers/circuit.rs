@@ -23,7 +23,7 @@ async fn send(wall: &Seawall, upstream: &Upstream, times: usize) {
 
 #[tokio::test(start_paused = true)]
 async fn by_default_ten_failures_open_it_and_it_closes_within_a_second_of_recovery() {
-    let (wall, upstream) = (wall(|all| all.retry.attempts = 1), upstream([reply(503)]));
+    let (wall, upstream) = (fail_fast(|all| all.retry.attempts = 1), upstream([reply(503)]));
     send(&wall, &upstream, 50).await;
     assert_eq!((upstream.calls(), state(&wall)), (10, CircuitState::Open));
     let refusal = client(&wall, &upstream).send(get()).await.unwrap_err();

@@ -11,7 +11,7 @@ async fn down() -> io::Result<u32> {
 
 #[tokio::test(start_paused = true)]
 async fn a_closure_is_repeated_only_when_declared_or_classified_safe() {
-    let operation = || wall(|_| {}).dependency("db").operation("save");
+    let operation = || fail_fast(|_| {}).dependency("db").operation("save");
     assert_eq!(operation().run(down).await.unwrap_err().attempts(), 1);
     assert_eq!(operation().idempotent().run(down).await.unwrap_err().attempts(), 3);
     let unsent = Custom::new().classify_error(|_: &io::Error| Verdict::UNSENT);

@@ -116,7 +116,7 @@ async fn the_header_can_be_renamed_or_left_out() {
 #[tokio::test(start_paused = true)]
 async fn a_requests_own_options_replace_the_policy_and_are_not_inherited() {
     let upstream = upstream([hang()]);
-    let client = client(&wall(|_| {}), &upstream);
+    let client = client(&fail_fast(|_| {}), &upstream);
     client
         .send(
             get().with(Options::new().timeout(ms(90_000)).attempt_timeout(ms(40_000)).attempts(2)),
@@ -126,8 +126,10 @@ async fn a_requests_own_options_replace_the_policy_and_are_not_inherited() {
     assert_eq!(upstream.times(), [0, 40_100]);
 
     upstream.switch_to([reset()]);
-    let once =
-        wall(|_| {}).dependency("outer").operation("all").options(|options| options.attempts(1));
+    let once = fail_fast(|_| {})
+        .dependency("outer")
+        .operation("all")
+        .options(|options| options.attempts(1));
     once.run(|| client.send(get())).await.unwrap_err();
     assert_eq!(upstream.calls(), 5);
 }

@@ -38,9 +38,9 @@ async fn failures_count_wherever_they_arrive_but_only_those_in_the_head_are_retr
 #[tokio::test(start_paused = true)]
 async fn a_method_is_retried_only_if_declared_and_says_how_often_it_has_been() {
     let upstream = upstream([status("14")]);
-    let wall = Seawall::new(
-        Policy::new().operation("b", "shop.Inventory/Count", |count| count.idempotent = true),
-    )
+    let wall = Seawall::new(Policy::new().operation("b", "shop.Inventory/Count", |count| {
+        (count.idempotent, count.retry.attempts) = (true, 3)
+    }))
     .unwrap();
     client(&wall, &upstream).send(rpc()).await.unwrap();
     wall.dependency("b").http().layer(upstream.clone()).send(rpc()).await.unwrap();

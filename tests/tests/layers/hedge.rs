@@ -40,7 +40,7 @@ async fn the_loser_is_cancelled_and_the_winners_body_is_whole() {
     let status = &wall.dependency("a").status()[0];
     assert_eq!(
         (status.circuit, status.in_flight, status.retry_tokens),
-        (CircuitState::Closed, 0, 9.1)
+        (CircuitState::Closed, 0, 9.13)
     );
 }
 
@@ -82,12 +82,17 @@ async fn a_fast_failure_does_not_win() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hedge_that_cannot_go_leaves_the_call_alone() {
-    let broke = || hedging(|all| all.retry.budget = BudgetSettings::new(0, 0.1, 1).into());
+    let broke = || {
+        hedging(|all| {
+            (all.retry.budget, all.retry.window) =
+                (BudgetSettings::new(0, 0.1, 1).into(), Duration::ZERO)
+        })
+    };
     assert_eq!(race(&broke(), get(), [reply(200).after(200)]).await, (200, 200, vec![0]));
     assert_eq!(race(&broke(), get(), [reply(503).after(5)]).await, (503, 5, vec![0]));
     let full = hedging(|all| all.bulkhead.limit = Some(1.into()));
     assert_eq!(race(&full, get(), [reply(200).after(200)]).await, (200, 200, vec![0]));
-    assert_eq!(full.dependency("a").status()[0].retry_tokens, 10.1);
+    assert_eq!(full.dependency("a").status()[0].retry_tokens, 10.13);
 }
 
 #[tokio::test(start_paused = true)]

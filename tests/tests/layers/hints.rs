@@ -77,7 +77,8 @@ async fn a_wait_beyond_the_deadline_is_neither_made_nor_paid_for() {
 #[tokio::test(start_paused = true)]
 async fn throttling_with_no_hint_backs_off_from_a_second() {
     let upstream = upstream([reply(429)]);
-    let plain = wall(|all| (all.retry.backoff.max, all.retry.backoff.factor) = (ms(30_000), 2.0));
+    let plain =
+        fail_fast(|all| (all.retry.backoff.max, all.retry.backoff.factor) = (ms(30_000), 2.0));
     client(&plain, &upstream).send(get()).await.unwrap();
     assert_eq!(upstream.times(), [0, 1000, 3000]);
 }

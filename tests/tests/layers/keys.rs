@@ -33,7 +33,8 @@ async fn origins_operations_and_partitions_each_have_a_circuit() {
 #[tokio::test(start_paused = true)]
 async fn a_route_names_the_operation_and_brings_its_settings() {
     let policy = Policy::new().operation("a", "search", |search| {
-        (search.route, search.read_only) = (Some("post /items/{id}".into()), true)
+        (search.route, search.read_only) = (Some("post /items/{id}".into()), true);
+        search.retry.attempts = 3;
     });
     let client = client(&Seawall::new(policy).unwrap(), &upstream([reset()]));
     let error = client.send(request("POST", "http://a.test/items/7?q=1")).await.unwrap_err();
@@ -105,7 +106,7 @@ async fn a_new_policy_keeps_circuits_slots_and_budgets() {
 
     assert_eq!(kind(client.send(get()).await), Some(ErrorKind::BulkheadFull));
     assert_eq!(kind(client.send(named("open")).await), Some(ErrorKind::CircuitOpen));
-    assert_eq!(wall.dependency("a").status()[0].retry_tokens, 10.1);
+    assert_eq!(wall.dependency("a").status()[0].retry_tokens, 10.13);
     drop(holding);
     client.send(get()).await.unwrap();
     assert_eq!(upstream.seen()[2].budget(), Some(700));

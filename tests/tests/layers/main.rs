@@ -27,4 +27,5 @@ mod stale;
 mod streams;
 mod transfers;
 mod validation;
+mod waiting;
 mod wire;

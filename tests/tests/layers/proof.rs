@@ -102,7 +102,7 @@ async fn a_keyed_write_whose_first_attempt_may_still_be_running_is_retried_after
         (vec![reply(409)], (409, 1, Effect::Applied)),
     ] {
         let keyed = post().with(Options::new().idempotency_key("k"));
-        let response = client(&wall(|_| {}), &upstream(replies)).send(keyed).await.unwrap();
+        let response = client(&fail_fast(|_| {}), &upstream(replies)).send(keyed).await.unwrap();
         let Report { attempts, effect, .. } = *report(&response);
         assert_eq!((response.status().as_u16(), attempts, effect), expected);
     }

@@ -36,7 +36,7 @@ proptest! {
     fn no_hint_adds_an_attempt_or_shortens_the_backoff(value in header_value(), name in 0..2_usize) {
         in_paused_time(async {
             let upstream = upstream([reply(503).header(["retry-after", "retry-after-ms"][name], value)]);
-            client(&wall(|_| {}), &upstream).send(get()).await.unwrap();
+            client(&wall(|all| all.retry.attempts = 3), &upstream).send(get()).await.unwrap();
             assert!(upstream.calls() <= 3 && upstream.now() < 30_000 && upstream.times().windows(2).all(|pair| pair[1] - pair[0] >= 100));
         });
     }

@@ -12,7 +12,10 @@ async fn a_stream_is_replayed_up_to_the_cap_and_sent_once_beyond_it() {
     for (length, calls) in [(65_536, 3), (65_537, 1), (10 << 20, 1)] {
         let upstream = upstream([reply(503)]);
         let body = chunks(vec![7; length].chunks(1000).map(<[u8]>::to_vec));
-        client(&wall(|all| all.retry.max_body = 65_536), &upstream).send(put(body)).await.unwrap();
+        client(&fail_fast(|all| all.retry.max_body = 65_536), &upstream)
+            .send(put(body))
+            .await
+            .unwrap();
         assert_eq!(
             upstream.seen().iter().map(|seen| seen.body.len()).collect::<Vec<_>>(),
             vec![length; calls]
@@ -23,7 +26,7 @@ async fn a_stream_is_replayed_up_to_the_cap_and_sent_once_beyond_it() {
 #[tokio::test(start_paused = true)]
 async fn a_body_in_memory_is_replayed_at_any_size() {
     let upstream = upstream([reply(503)]);
-    client(&wall(|_| {}), &upstream).send(put(vec![7; 4 << 20].into())).await.unwrap();
+    client(&fail_fast(|_| {}), &upstream).send(put(vec![7; 4 << 20].into())).await.unwrap();
     assert_eq!(
         upstream.seen().iter().map(|seen| seen.body.len()).collect::<Vec<_>>(),
         [4 << 20; 3]

@@ -7,8 +7,9 @@ use seawall_tests::prelude::*;
 
 async fn calls(request: Request<Body>, failure: Reply) -> usize {
     let upstream = upstream([failure]);
-    let _ =
-        client(&wall(|all| all.deadline.attempt = ms(500).into()), &upstream).send(request).await;
+    let _ = client(&fail_fast(|all| all.deadline.attempt = ms(500).into()), &upstream)
+        .send(request)
+        .await;
     upstream.calls()
 }
 
@@ -68,7 +69,7 @@ async fn a_reset_is_found_however_it_is_wrapped() {
         fail(|| tonic::Status::from_error(reset().into()).into()),
     ] {
         let upstream = upstream([failure]);
-        let error = client(&wall(|_| {}), &upstream).send(get()).await.unwrap_err();
+        let error = client(&fail_fast(|_| {}), &upstream).send(get()).await.unwrap_err();
         assert_eq!((upstream.calls(), error.effect()), (3, Effect::Unknown));
         assert!(error.cause::<io::Error>().is_some());
     }
@@ -77,7 +78,7 @@ async fn a_reset_is_found_however_it_is_wrapped() {
 #[tokio::test(start_paused = true)]
 async fn giving_up_returns_the_last_response_or_error_at_once() {
     let upstream = upstream(["a", "b", "c"].map(|text| reply(503).text(text)));
-    let client = client(&wall(|_| {}), &upstream);
+    let client = client(&fail_fast(|_| {}), &upstream);
     let response = client.send(get()).await.unwrap();
     assert_eq!((upstream.times(), upstream.now()), (vec![0, 100, 200], 200));
     assert_eq!(text(response).await, "c");
@@ -110,7 +111,7 @@ async fn each_reason_to_stop_is_on_the_result_and_in_one_event() {
         (|_| {}, get(), reply(505), Stop::NotTransient),
     ];
     for (change, request, failure, stop) in cases {
-        let wall = wall(change);
+        let wall = fail_fast(change);
         let events = Events::of(&wall);
         let response = client(&wall, &upstream([failure])).send(request).await.unwrap();
         assert_eq!(report(&response).stop, Some(stop));
@@ -135,7 +136,7 @@ async fn a_call_that_recovers_reports_its_attempts() {
 #[tokio::test(start_paused = true)]
 async fn the_budget_runs_out_refills_and_is_kept_for_each_origin() {
     let upstream = upstream([reply(503)]);
-    let client = RetryLayer::http().layer(upstream.clone());
+    let client = RetryLayer::http().window(Duration::ZERO).layer(upstream.clone());
     join_all((0..100).map(|_| client.send(get()))).await;
     assert_eq!(upstream.calls(), 110);
 
@@ -149,12 +150,12 @@ async fn the_budget_runs_out_refills_and_is_kept_for_each_origin() {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_that_succeeds_or_was_invited_costs_nothing() {
-    let wall = wall(|_| {});
+    let wall = fail_fast(|_| {});
     let upstream = upstream([reply(503), reply(200), reply(429).header("retry-after", "1")]);
     for _ in 0..2 {
         client(&wall, &upstream).send(get()).await.unwrap();
     }
-    assert_eq!((upstream.calls(), wall.dependency("a").status()[0].retry_tokens), (5, 10.1));
+    assert_eq!((upstream.calls(), wall.dependency("a").status()[0].retry_tokens), (5, 10.13));
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,7 +178,7 @@ async fn clones_do_not_share_their_jitter() {
 
 #[tokio::test(start_paused = true)]
 async fn nested_retries_do_not_multiply() {
-    let (upstream, wall) = (upstream([reset()]), wall(|_| {}));
+    let (upstream, wall) = (upstream([reset()]), fail_fast(|_| {}));
     let inner = client(&wall, &upstream);
     RetryLayer::http().layer(inner.clone()).send(get()).await.unwrap_err();
     assert_eq!(upstream.calls(), 3);

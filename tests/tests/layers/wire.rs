@@ -47,7 +47,8 @@ async fn a_server_forbids_retries_that_were_spent_unless_its_handler_says_otherw
     for (request, answer, expected) in [
         (rpc("/a.B/C"), reply(503), Some("false")),
         (get(), reply(503).header("x-should-retry", "true"), Some("true")),
-        (get(), reply(429), None),
+        (get(), reply(429), Some("false")),
+        (get(), reply(408), None),
     ] {
         assert_eq!(header(&after_spent_retries(request, answer).await, "x-should-retry"), expected);
     }
@@ -99,7 +100,7 @@ async fn a_grpc_clients_error_carries_a_status_unless_tonic_knows_better() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_may_ask_for_a_retry_or_forbid_one_on_any_status() {
-    let listed = wall(|all| all.retry.statuses = [423, 505].into());
+    let listed = fail_fast(|all| all.retry.statuses = [423, 505].into());
     for (answer, calls) in [
         (reply(400).header("x-should-retry", "true"), 3),
         (reply(423).header("x-should-retry", "false"), 1),
@@ -112,7 +113,7 @@ async fn a_server_may_ask_for_a_retry_or_forbid_one_on_any_status() {
 
     let upstream = upstream([reset(), reply(409).header("x-should-retry", "false"), reply(200)]);
     let keyed = post().with(Options::new().idempotency_key("k"));
-    assert_eq!(client(&wall(|_| {}), &upstream).send(keyed).await.unwrap().status(), 409);
+    assert_eq!(client(&fail_fast(|_| {}), &upstream).send(keyed).await.unwrap().status(), 409);
 }
 
 #[test]
@@ -205,7 +206,7 @@ async fn a_grpc_timeout_that_is_being_forwarded_is_kept() {
 async fn a_failure_in_the_trailers_of_a_buffered_grpc_response_is_retried() {
     let late = upstream([reply(200).body(|| frames([trailers("grpc-status", "14")]))]);
     let request = rpc("/a.B/C").with(Options::new().read_only());
-    client(&wall(|all| all.buffer_response = Some(99)), &late).send(request).await.unwrap();
+    client(&fail_fast(|all| all.buffer_response = Some(99)), &late).send(request).await.unwrap();
     assert_eq!(late.calls(), 3);
 }
 

@@ -41,6 +41,8 @@ const KEYS: &[(&str, &str, &str, &[&str])] = &[
     ("deadline.header", "'x-time'", "doSO", &[]),
     ("deadline.format", "'millis'", "doSO", &["deadline.header = 'x-time'"]),
     ("retry.attempts", "2", "do", &[]),
+    ("retry.window", "'0s'", "do", &[]),
+    ("retry.queue", "1", "do", &[]),
     ("retry.backoff.base", "'1s'", "do", &[]),
     ("retry.backoff.factor", "5", "do", &[]),
     ("retry.backoff.max", "'100ms'", "do", &[]),
@@ -187,7 +189,7 @@ where
     call(&service, read_as("ann")).await;
     for answer in [reply(503), reply(503).after(2000), reply(200)] {
         upstream.switch_to([answer]);
-        join_all((0..40).map(async |index| {
+        join_all((0..80).map(async |index| {
             wait(index * 300).await;
             call(&service, read_as(["ann", "bob"][index as usize % 2])).await;
         }))

@@ -31,13 +31,16 @@ fn half_dead() -> Upstream {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_critical_dependency_that_is_wholly_down_for_ten_seconds_fails_readiness() {
-    let (critical, upstream) = (wall(|all| all.critical = true), half_dead());
+    let (critical, upstream) = (fail_fast(|all| all.critical = true), half_dead());
     assert_eq!(after(1, &["alive"], &critical, &upstream).await, Ready);
     assert_eq!(after(20, &["alive", "dead"], &critical, &upstream).await, Degraded);
     assert_eq!(after(11, &["dead"], &critical, &upstream).await, NotReady);
 
-    assert_eq!(after(10, &["dead"], &wall(|all| all.critical = true), &upstream).await, Degraded);
-    assert_eq!(after(20, &["dead"], &wall(|_| {}), &upstream).await, Degraded);
+    assert_eq!(
+        after(10, &["dead"], &fail_fast(|all| all.critical = true), &upstream).await,
+        Degraded
+    );
+    assert_eq!(after(20, &["dead"], &fail_fast(|_| {}), &upstream).await, Degraded);
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,7 +11,7 @@ use seawall_tests::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 fn quick() -> Seawall {
-    wall(|all| all.retry.backoff = Backoff::fixed(ms(1)))
+    fail_fast(|all| all.retry.backoff = Backoff::fixed(ms(1)))
 }
 
 /// Reads each request's head, writes `answer`, and closes. Counts the requests.
@@ -62,7 +62,7 @@ async fn a_close_after_the_request_was_read_is_retried_for_a_read_only() {
 #[tokio::test]
 async fn a_close_in_the_body_is_an_error_and_is_retried_if_the_body_is_read_whole() {
     let (url, _) = rude("HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\nhalf").await;
-    for error in errors(|| wall(|all| all.buffer_response = Some(100)), "GET", &url).await {
+    for error in errors(|| fail_fast(|all| all.buffer_response = Some(100)), "GET", &url).await {
         assert!(error.attempts() == 3 && error.verdict().transient);
     }
     let response = Client::new(quick().dependency("a")).unwrap().get(&url).send().await.unwrap();

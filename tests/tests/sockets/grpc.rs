@@ -81,7 +81,7 @@ async fn unary_and_streaming_requests_of_declared_methods_are_replayed() {
 
 #[tokio::test]
 async fn a_call_that_was_never_sent_is_retried_undeclared() {
-    let ((_port, url), wall) = (dead_port(), wall(|_| {}));
+    let ((_port, url), wall) = (dead_port(), fail_fast(|_| {}));
     let events = Events::of(&wall);
     assert_eq!(
         echo(&wall, channel(url)).other(message("hi")).await.unwrap_err().code(),

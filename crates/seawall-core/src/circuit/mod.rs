@@ -1,5 +1,7 @@
 //! The circuit of one key: when it opens, how it probes, and when it closes.
 
+mod brake;
+mod ramp;
 mod recovery;
 mod trip;
 mod window;
@@ -8,22 +10,26 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use self::ramp::Ramp;
 use self::recovery::{Probing, Recovery};
 use self::trip::Trip;
+use crate::patience::Patience;
 use crate::settings::CircuitSettings;
+use crate::time::scale;
 use crate::{Health, Time};
 
-/// An outage that ends this soon, with no failed probe, was likely none.
-const BRIEF_OUTAGE: Duration = Duration::from_millis(500);
+/// A dependency has relapsed if it fails again this soon after the circuit closes, and then stays
+/// down for at least that long.
+const RELAPSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(1));
 
 /// Where a circuit stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
     /// Calls pass.
     Closed,
-    /// Calls are refused until the next probe is due.
+    /// Calls wait, or are refused, until the next probe is due.
     Open,
-    /// Probes are finding out whether the dependency is back.
+    /// Probes are finding out whether the dependency is back, or traffic is being ramped up.
     HalfOpen,
     /// An operator holds it open. Nothing is probed.
     Quarantined,
@@ -97,7 +103,7 @@ impl Permit {
 pub enum Admission {
     /// It may go.
     Granted(Permit),
-    /// A probe will soon tell. Ask again at this time.
+    /// A probe will tell. Ask again at this time, or when there is [news](Circuit::take_news).
     Wait(Time),
     /// It may not.
     Refused {
@@ -115,6 +121,29 @@ pub struct Sample {
     pub latency: Duration,
     /// The response had begun well, and this is how its body ended.
     pub after_good_head: bool,
+    /// Its caller gave up before the configured timeout.
+    pub is_hurried: bool,
+}
+
+impl Sample {
+    fn sent(&self, now: Time) -> Time {
+        now - self.latency
+    }
+}
+
+/// A call that would rather wait for the circuit than be refused.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiter {
+    /// How long it may wait.
+    pub patience: Patience,
+    /// An earlier attempt of it has failed.
+    pub has_failed: bool,
+    /// The same for requests that ask for the same thing.
+    pub fingerprint: Option<u64>,
+    /// It has been told to wait before.
+    pub is_waiting: bool,
+    /// The calls under its key that are waiting.
+    pub crowd: u32,
 }
 
 /// What the caller supplies to each decision.
@@ -126,6 +155,8 @@ pub struct Moment<'a> {
     pub now: Time,
     /// Uniform in `[0, 1)`.
     pub random: f64,
+    /// The slow end of the key's usual latency.
+    pub usual: Option<Duration>,
     /// The time after which a call to this key is well past its usual latency.
     pub well_past: Option<Duration>,
 }
@@ -136,6 +167,9 @@ pub struct Circuit {
     phase: Phase,
     generation: u64,
     trip: Trip,
+    /// When probes last closed it, and all the waiting calls went at once.
+    released: Option<Time>,
+    has_news: bool,
     sequence: u64,
     transitions: Vec<Transition>,
 }
@@ -145,6 +179,7 @@ enum Phase {
     #[default]
     Closed,
     Tripped(Box<Recovery>),
+    Ramping(Ramp),
     Quarantined(Time),
 }
 
@@ -156,6 +191,7 @@ impl Circuit {
             Phase::Closed => State::Closed,
             Phase::Tripped(recovery) if recovery.is_probing() => State::HalfOpen,
             Phase::Tripped(_) => State::Open,
+            Phase::Ramping(_) => State::HalfOpen,
             Phase::Quarantined(_) => State::Quarantined,
         }
     }
@@ -170,7 +206,7 @@ impl Circuit {
     #[must_use]
     pub fn outage(&self) -> Option<Outage> {
         match &self.phase {
-            Phase::Closed => None,
+            Phase::Closed | Phase::Ramping(_) => None,
             Phase::Tripped(recovery) => Some(recovery.outage()),
             Phase::Quarantined(since) => Some(Outage { since: *since, confirmed: Time::NEVER }),
         }
@@ -194,19 +230,53 @@ impl Circuit {
         std::mem::take(&mut self.transitions)
     }
 
-    /// Decides whether a call may pass.
-    pub fn admit(&mut self, moment: Moment<'_>) -> Admission {
-        self.step(|circuit| {
-            if let Phase::Tripped(recovery) = &mut circuit.phase {
-                let probing = recovery.review(moment);
-                circuit.follow(probing, moment.now);
-            }
-        });
+    /// Whether anything has happened, since this was last called, that waiting calls should look at.
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.has_news)
+    }
+
+    /// Whether a call that finds it open would be kept waiting, and not refused.
+    #[must_use]
+    pub fn holds(&self, waiter: &Waiter, now: Time) -> bool {
+        match &self.phase {
+            Phase::Tripped(recovery) => recovery.holds(waiter, now),
+            Phase::Closed | Phase::Ramping(_) => now < waiter.patience.until,
+            Phase::Quarantined(_) => false,
+        }
+    }
+
+    /// Decides whether a call may pass. Without a `waiter`, it is one that would rather be refused.
+    pub fn admit(&mut self, waiter: Option<&Waiter>, moment: Moment<'_>) -> Admission {
+        let now = moment.now;
         self.step(|circuit| match &mut circuit.phase {
-            Phase::Closed => Admission::Granted(Permit::ordinary(circuit.generation)),
-            Phase::Tripped(recovery) => recovery.admit(circuit.generation, moment),
+            Phase::Tripped(recovery) => {
+                let probing = recovery.review(moment);
+                circuit.follow(probing, moment);
+            }
+            Phase::Ramping(ramp) if ramp.is_over(now) => circuit.enter(Phase::Closed),
+            _ => {}
+        });
+        let granted = Admission::Granted(Permit::ordinary(self.generation));
+        self.step(|circuit| match &mut circuit.phase {
+            Phase::Closed => granted,
+            Phase::Tripped(recovery) => recovery.admit(circuit.generation, waiter, moment),
+            Phase::Ramping(ramp) => match (ramp.take_turn(now), waiter) {
+                (Ok(()), _) => granted,
+                (Err(turn), Some(Waiter { patience, .. })) if now < patience.until => {
+                    let spread = scale(2 * ramp::SLACK, moment.random);
+                    Admission::Wait(patience.until.min(turn + spread))
+                }
+                (Err(turn), _) => Admission::Refused { retry_after: Some(turn.since(now)) },
+            },
             Phase::Quarantined(_) => Admission::Refused { retry_after: None },
         })
+    }
+
+    /// Notes that a caller stopped waiting of its own accord, after `waited`.
+    pub fn waiter_left(&mut self, waited: Duration) {
+        if let Phase::Tripped(recovery) = &mut self.phase {
+            recovery.waiter_left(waited);
+        }
     }
 
     /// Notes that a response began well, while its body may yet fail.
@@ -230,14 +300,20 @@ impl Circuit {
         self.step(|circuit| match (&mut circuit.phase, permit.probe) {
             (Phase::Closed, _) => {
                 if circuit.trip.count(sample, moment) {
-                    circuit.enter(Phase::Tripped(Box::new(Recovery::new(moment))));
+                    let began = circuit.trip.run_began().unwrap_or(moment.now);
+                    circuit.enter(Phase::Tripped(Box::new(Recovery::new(began, sample, moment))));
                 }
             }
             (Phase::Tripped(recovery), Some(probe)) => {
                 let probing = recovery.settle(probe, sample, moment);
-                circuit.follow(probing, moment.now);
+                circuit.has_news = true;
+                circuit.follow(probing, moment);
             }
-            (Phase::Tripped(_) | Phase::Quarantined(_), _) => {}
+            // It fails under light traffic too, so the traffic is not what makes it fail.
+            (Phase::Ramping(_), _) if sample.health == Health::Failure => {
+                circuit.enter(Phase::Closed);
+            }
+            _ => {}
         });
     }
 
@@ -253,25 +329,29 @@ impl Circuit {
         self.step(|circuit| circuit.enter(Phase::Closed));
     }
 
-    fn follow(&mut self, probing: Probing, now: Time) {
-        match probing {
-            Probing::Undecided => {}
-            Probing::Failed => self.generation += 1,
-            Probing::Recovered => {
-                let is_brief = |outage: Outage| {
-                    outage.confirmed == outage.since && now.since(outage.since) < BRIEF_OUTAGE
-                };
-                if self.outage().is_some_and(is_brief) {
-                    self.trip.false_alarm(now);
+    fn follow(&mut self, probing: Probing, Moment { settings, now, .. }: Moment<'_>) {
+        match (probing, &self.phase) {
+            (Probing::Failed, _) if settings.has_own_rule() => self.generation += 1,
+            (Probing::Recovered, Phase::Tripped(recovery)) => {
+                let began = recovery.began();
+                let has_relapsed = self.released.is_some_and(|at| began.since(at) < RELAPSE.0)
+                    && now.since(began) >= RELAPSE.1;
+                if has_relapsed && !settings.has_own_rule() {
+                    self.enter(Phase::Ramping(Ramp::new(now)));
+                    self.released = None;
+                } else {
+                    self.enter(Phase::Closed);
+                    self.released = Some(now);
                 }
-                self.enter(Phase::Closed);
             }
+            _ => {}
         }
     }
 
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
         self.generation += 1;
+        self.has_news = true;
         self.trip.start_afresh();
     }
 

@@ -56,7 +56,7 @@ impl Default for CircuitSettings {
             min_calls: 20,
             open_for: None,
             probes: 8,
-            successes: 2,
+            successes: 1,
         }
     }
 }
@@ -67,6 +67,12 @@ impl CircuitSettings {
     #[must_use]
     pub fn has_window(&self) -> bool {
         self.failure_rate.is_some() || self.slow_call_rate.is_some()
+    }
+
+    /// Whether a rule or a fixed wait is set. Such a circuit does just what it says, and holds no calls.
+    #[must_use]
+    pub fn has_own_rule(&self) -> bool {
+        self.has_window() || self.consecutive_failures.is_some() || self.open_for.is_some()
     }
 
     pub(crate) fn is_slow(&self, latency: Duration) -> bool {

@@ -88,6 +88,8 @@ described! {
 pub struct Explicit {
     /// `deadline.total` was set, so it also cuts transfers that are making progress.
     pub total: bool,
+    /// `retry.attempts` was set, so it is never exceeded.
+    pub attempts: bool,
     /// `read_only` was set, so `false` overrules a safe HTTP method.
     pub read_only: bool,
     /// `idempotent` was set, so `false` overrules an idempotent HTTP method.
@@ -153,10 +155,14 @@ impl Settings {
             Limit::Unlimited => DeadlineSettings::default().total,
         };
         (other.read_only, other.idempotent) = (!self.read_only, !self.idempotent);
+        other.retry.attempts = self.retry.attempts ^ 1;
         change(&mut changed);
         change(&mut other);
         let total = changed.deadline.total;
         changed.explicit.total |= total == other.deadline.total || total != self.deadline.total;
+        let attempts = changed.retry.attempts;
+        changed.explicit.attempts |=
+            attempts == other.retry.attempts || attempts != self.retry.attempts;
         changed.explicit.read_only |= changed.read_only == other.read_only;
         changed.explicit.idempotent |= changed.idempotent == other.idempotent;
         changed

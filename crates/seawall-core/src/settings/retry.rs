@@ -11,8 +11,15 @@ described! {
     #[derive(Clone, Copy, Debug, PartialEq)]
     #[non_exhaustive]
     pub struct RetrySettings {
-        /// The most attempts for one call, the first included.
+        /// The most attempts for one call, the first included. Unless it is set, a call outside a
+        /// handler gets more while nothing succeeds or the dependency throttles it.
         pub attempts: u32,
+        /// How long a call may wait out an outage, by retrying or at an open circuit. In a handler
+        /// it is at most 1 s. With `0s`, calls fail fast.
+        pub window: Duration,
+        /// The most calls under one key that may wait at an open circuit or for a retry token.
+        /// Further ones fail at once.
+        pub queue: u32,
         /// The waits between attempts.
         pub backoff: Backoff,
         /// The tokens that a dependency's retries and hedges are paid from. With `unlimited`, they
@@ -94,6 +101,8 @@ impl Default for RetrySettings {
     fn default() -> Self {
         Self {
             attempts: 3,
+            window: Duration::from_secs(10),
+            queue: 1024,
             backoff: Backoff::default(),
             budget: Limit::Of(BudgetSettings::default()),
             max_hint: Duration::from_secs(60),
@@ -119,13 +128,14 @@ impl Default for Backoff {
 
 impl Default for BudgetSettings {
     fn default() -> Self {
-        Self { initial: 10, per_success: 0.1, max: 100 }
+        Self { initial: 10, per_success: 0.13, max: 100 }
     }
 }
 
 impl RetrySettings {
     pub(super) fn validate(&self) -> Checked {
         Self::validate_attempts(self.attempts)?;
+        require_count("retry.queue", self.queue, 0..=10_000_000)?;
         self.backoff.validate()?;
         for (field, set) in
             [("retry.statuses", self.statuses), ("retry.never_statuses", self.never_statuses)]

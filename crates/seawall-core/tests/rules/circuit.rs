@@ -11,6 +11,8 @@ struct Rig {
     settings: CircuitSettings,
     now: u64,
     random: f64,
+    latency: std::time::Duration,
+    is_hurried: bool,
 }
 
 impl Rig {
@@ -21,13 +23,14 @@ impl Rig {
                 settings: &self.settings,
                 now: at(self.now),
                 random: self.random,
+                usual: Some(ms(10)),
                 well_past: None,
             },
         )
     }
 
     fn admit(&mut self) -> Admission {
-        self.with(Circuit::admit)
+        self.with(|circuit, moment| circuit.admit(None, moment))
     }
 
     fn permit(&mut self) -> Option<Permit> {
@@ -35,13 +38,9 @@ impl Rig {
     }
 
     fn settle(&mut self, permit: Permit, health: Health) {
-        self.with(|circuit, moment| {
-            circuit.settle(
-                permit,
-                Sample { health, latency: ms(10), after_good_head: false },
-                moment,
-            )
-        });
+        let (latency, is_hurried) = (self.latency, self.is_hurried);
+        let sample = Sample { health, latency, after_good_head: false, is_hurried };
+        self.with(|circuit, moment| circuit.settle(permit, sample, moment));
     }
 
     fn call(&mut self, health: Health) -> bool {
@@ -101,7 +100,7 @@ proptest! {
 
 #[test]
 fn the_run_that_opens_it_is_longer_where_failures_are_usual() {
-    for (failures_in_a_row, runs) in [(0, 10..=10), (1, 19..=21), (3, 44..=48), (8, 62..=62)] {
+    for (failures_in_a_row, runs) in [(0, 10..=10), (1, 40..=40), (3, 96..=97), (8, 234..=236)] {
         let mut rig = Rig::default();
         for _ in 0..200 {
             assert!((0..failures_in_a_row).all(|_| rig.call(Failure)) && rig.call(Success));
@@ -128,15 +127,14 @@ fn one_failure_is_calm_and_is_forgotten() {
 fn probes_thin_out_from_50_ms_to_a_second_less_jitter() {
     let (mut rig, mut gaps) = (Rig::default(), Vec::new());
     rig.trip(0);
-    for since in [0, 400, 60_000] {
-        let probe = rig.wait_for_probe();
-        (rig.now, rig.random) = (rig.now.max(since), if since == 60_000 { 0.5 } else { 0.0 });
-        rig.settle(probe, Failure);
+    for since in [50, 400, 50_000] {
+        (rig.now, rig.random) = (since, if since == 50_000 { 0.5 } else { 0.0 });
+        assert!(rig.call(Failure));
         gaps.push(rig.admit());
     }
     assert_eq!(gaps, [50, 100, 900].map(|gap| Admission::Refused { retry_after: Some(ms(gap)) }));
     let outage = rig.circuit.outage().unwrap();
-    assert_eq!((outage.since, outage.confirmed), (at(0), at(60_000)));
+    assert_eq!((outage.since, outage.confirmed), (at(0), at(50_000)));
 }
 
 #[test]
@@ -152,7 +150,7 @@ fn callers_wait_for_a_probe_once_the_last_failure_is_old_unless_the_wait_is_fixe
         assert_eq!(
             rig.admit(),
             if waits {
-                Admission::Wait(at(idle + 2))
+                Admission::Wait(at(idle + 8000))
             } else {
                 Admission::Refused { retry_after: open_for.is_none().then_some(ms(1000)) }
             }
@@ -189,7 +187,7 @@ fn good_heads_end_a_run_unless_their_bodies_fail() {
             rig.with(|circuit, moment| {
                 circuit.settle(
                     permit,
-                    Sample { health: Failure, latency: ms(1), after_good_head },
+                    Sample { health: Failure, latency: ms(1), after_good_head, is_hurried: false },
                     moment,
                 )
             });
@@ -199,17 +197,38 @@ fn good_heads_end_a_run_unless_their_bodies_fail() {
 }
 
 #[test]
-fn after_a_false_alarm_a_run_must_also_last_for_a_while() {
-    for (first_probe, lull, run) in [(Success, 0, 101), (Failure, 0, 10), (Success, 60_000, 10)] {
-        let mut rig = Rig::default();
-        rig.trip(1);
+fn each_false_alarm_makes_the_next_run_longer() {
+    let (mut rig, mut runs) = (Rig::default(), Vec::new());
+    for _ in 0..4 {
+        runs.push(rig.trip(1));
         let probe = rig.wait_for_probe();
-        rig.settle(probe, first_probe);
-        rig.now += 100;
-        assert!(rig.call(Success) && rig.call(Success));
-        rig.now += lull;
-        assert_eq!(rig.trip(1), run);
+        rig.settle(probe, Success);
     }
+    assert!(runs[0] == 10 && runs.windows(2).all(|pair| pair[1] > 2 * pair[0]), "{runs:?}");
+    assert!((0..150).all(|_| rig.call(Success)));
+    assert_eq!(rig.trip(1), 10);
+}
+
+#[test]
+fn calls_that_end_together_are_one_failure() {
+    let mut rig = Rig { now: 1000, latency: ms(500), ..Rig::default() };
+    for index in 0..500 {
+        rig.now += u64::from(index % 10 == 0);
+        rig.call(Failure);
+    }
+    assert!(rig.circuit.is_calm());
+    assert_eq!(rig.trip(20), 9);
+}
+
+#[test]
+fn hurried_callers_count_only_when_nobody_is_answered() {
+    let mut rig = Rig::default();
+    for index in 0..4800 {
+        (rig.now, rig.is_hurried) = (rig.now + 10, index % 400 != 399);
+        assert!(rig.call(if rig.is_hurried { Failure } else { Success }));
+    }
+    rig.is_hurried = true;
+    assert_eq!(rig.trip(10), 510);
 }
 
 #[test]
@@ -233,6 +252,7 @@ fn a_slow_probe_fails_and_a_quarantine_ends_only_by_reset() {
     let mut rig = Rig::default();
     (rig.settings.slow_call_rate, rig.settings.slow_call, rig.settings.min_calls) =
         (Some(1.0), Some(ms(10)), 2);
+    rig.latency = ms(10);
     assert!(rig.call(Success) && rig.call(Success));
     let probe = rig.wait_for_probe();
     rig.settle(probe, Success);

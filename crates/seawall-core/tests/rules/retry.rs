@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use seawall_core::budget::Budget;
-use seawall_core::retry::{Failed, Retry, Stop};
+use seawall_core::retry::{Failed, Passage, Payment, Retry, Stop};
 use seawall_core::settings::{Backoff, BudgetSettings, Jitter, Limit, RetrySettings};
 use seawall_core::{Effect, Nanos, Time, Verdict};
 
@@ -72,7 +72,12 @@ fn decide(change: impl Fn(&mut Failed, &mut RetrySettings)) -> Result<(Duration,
         max_attempts: 2,
         repeatable: true,
         replayable: true,
-        circuit_open: false,
+        circuit: Passage::Clear,
+        is_capped: false,
+        patience: None,
+        failing_since: None,
+        is_futile: false,
+        now: crate::at(0),
         hedge_was_due: false,
         remaining: ms(100_000),
         previous_wait: Duration::ZERO,
@@ -80,7 +85,9 @@ fn decide(change: impl Fn(&mut Failed, &mut RetrySettings)) -> Result<(Duration,
     let (mut settings, budget) =
         (RetrySettings::default(), Budget::new(&BudgetSettings::default()));
     change(&mut failed, &mut settings);
-    let decision = failed.decide(&settings, &budget, 0.5).map(|Retry { wait, paid }| (wait, paid));
+    let decision = failed
+        .decide(&settings, &budget, 0.5)
+        .map(|Retry { wait, payment }| (wait, payment == Payment::Paid));
     assert_eq!(budget.balance(), if decision.is_ok_and(|(_, paid)| paid) { 9.0 } else { 10.0 });
     decision
 }
@@ -94,7 +101,7 @@ fn every_condition_must_hold() {
     assert_eq!(decide(|failed, _| failed.replayable = false), Err(Stop::NotReplayable));
     assert_eq!(decide(|failed, _| failed.verdict.hint = Some(ms(60_001))), Err(Stop::HintTooLong));
     assert_eq!(decide(|failed, _| failed.remaining = ms(50)), Err(Stop::Deadline));
-    assert_eq!(decide(|failed, _| failed.circuit_open = true), Err(Stop::CircuitOpen));
+    assert_eq!(decide(|failed, _| failed.circuit = Passage::Refused), Err(Stop::CircuitOpen));
     assert_eq!(
         decide(|failed, _| (failed.repeatable, failed.verdict) = (false, Verdict::UNSENT)),
         Ok((ms(50), true))

@@ -30,7 +30,7 @@ pub use self::tally::attempts_on_this_thread;
 pub(crate) use self::timeout::TimeoutGate;
 pub(crate) use self::validation::Validation;
 use crate::call::{Call, Delivery, Expired, Outcome, Retrier, Step, Wait};
-use crate::deadline::Enclosing;
+use crate::deadline::{Enclosing, situation};
 use crate::protocol::{AttemptInfo, Protocol, Receive};
 use crate::request::Phase;
 use crate::{BoxError, Error, ErrorKind};
@@ -242,6 +242,7 @@ impl Sending {
         } else {
             Enclosing::Attempting
         };
+        let _situation = situation::enter(call.situation);
         let span = self.span.as_deref().map(Span::enter);
         let scope = call.time.enter_call(enclosing, call.permits.configured_timeout);
         let future = service.call(request);
@@ -259,6 +260,7 @@ impl Sending {
         call: &mut Call<P, Req>,
         cx: &mut Context<'_>,
     ) -> Poll<F::Output> {
+        let _situation = situation::enter(call.situation);
         let span = self.span.as_deref().map(Span::enter);
         let polled = call.time.poll_beneath(call.permits.configured_timeout, || future.poll(cx));
         drop(span);

@@ -7,6 +7,8 @@ mod timekeeper;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use seawall_core::circuit::Waiter;
+use seawall_core::patience::{Patience, Situation};
 use seawall_core::retry::Turnovers;
 use seawall_core::settings::RetrySettings;
 use seawall_core::{Time, Verdict};
@@ -14,7 +16,7 @@ use seawall_core::{Time, Verdict};
 pub(crate) use self::driver::{BoxedDriver, Driver};
 pub(crate) use self::outcome::Outcome;
 pub(crate) use self::timekeeper::{Expired, Timekeeper, Wait};
-use crate::deadline::{Enclosing, Scope};
+use crate::deadline::{Enclosing, Scope, situation};
 use crate::event::EventKind;
 use crate::protocol::{Protocol, Replay, SaveTerms};
 use crate::request::{Intent, Safety};
@@ -56,6 +58,11 @@ pub(crate) struct Call<P: Protocol<Req>, Req> {
     pub(crate) retried_by: Retrier,
     pub(crate) delivery: Delivery,
     pub(crate) turnovers: Turnovers,
+    pub(crate) situation: Situation,
+    /// When it first failed or found the circuit open.
+    pub(crate) troubled_since: Option<Time>,
+    /// Its attempts have passed a circuit that would keep them waiting.
+    pub(crate) may_be_held: bool,
     /// When it began, if observers will be told how long it took.
     pub(crate) observed_since: Option<Time>,
 }
@@ -84,6 +91,9 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         let is_attempt = scope.enclosing == Enclosing::Attempting;
         Self {
             protocol,
+            situation: situation::current(),
+            troubled_since: None,
+            may_be_held: false,
             intent,
             saved: None,
             time: Timekeeper::inheriting(&scope),
@@ -104,6 +114,9 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
             return Err(defect.clone());
         }
         self.intent.apply(&effective.settings);
+        if self.intent.inbound {
+            self.situation = self.situation.max(Situation::Handler);
+        }
         if let Some(attempts) = self.intent.overridden(|overrides| overrides.attempts) {
             RetrySettings::validate_attempts(attempts)?;
         }
@@ -144,6 +157,29 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
     pub(crate) fn max_attempts(&self) -> u32 {
         let own = self.intent.overridden(|overrides| overrides.attempts);
         own.unwrap_or(self.settings().retry.attempts)
+    }
+
+    /// Whether the user chose [`Self::max_attempts`], so that nothing may add to it.
+    pub(crate) fn is_capped(&self) -> bool {
+        self.settings().explicit.attempts
+            || self.intent.overridden(|overrides| overrides.attempts).is_some()
+    }
+
+    /// How long it may wait for the trouble that it has met to pass.
+    #[cold]
+    pub(crate) fn patience(&mut self) -> Option<Patience> {
+        let since = *self.troubled_since.get_or_insert(self.time.now());
+        let deadline = self.time.deadlines().next.at;
+        Patience::new(&self.settings().retry, self.situation, since, deadline)
+    }
+
+    /// The call as its circuit sees it, if it would wait there.
+    #[cold]
+    pub(crate) fn waiter(&mut self) -> Option<Waiter> {
+        let patience = self.may_be_held.then(|| self.patience()).flatten()?;
+        let (has_failed, crowd) = (self.report.attempts > 0, self.state().waiting_calls());
+        let fingerprint = self.saved.as_ref().and_then(|saved| self.protocol.fingerprint(saved));
+        Some(Waiter { patience, has_failed, fingerprint, is_waiting: false, crowd })
     }
 
     /// Adds to an error what is known of the whole call.

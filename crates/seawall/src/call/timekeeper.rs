@@ -43,6 +43,9 @@ pub(crate) struct Timekeeper {
     pub(super) timer: Timer,
     /// What the calls beneath this one reported when it last called or polled them.
     pub(crate) feedback: Feedback,
+    /// When a step further out wants a poll, and whether that time has come.
+    alarm: Time,
+    has_rung: bool,
     /// The latest time for which the timer has fired.
     fired: Option<Time>,
     /// The call has had to wait. If not, it took no time worth reading the clock for.
@@ -78,6 +81,8 @@ impl Timekeeper {
             progress: None,
             timer: Timer::default(),
             feedback: Feedback::default(),
+            alarm: Time::NEVER,
+            has_rung: false,
             fired: None,
             has_waited: false,
             is_under_layer,
@@ -275,9 +280,23 @@ impl Timekeeper {
             Feedback::report_held_back(matches!(wait, Wait::Turn(_)));
         }
         let (Wait::Answer(time) | Wait::Turn(time)) = wait;
-        due = due.min(time);
+        due = due.min(time).min(self.alarm);
         ready!(self.timer.poll_until(due, cx));
         (self.fired, self.now) = (self.fired.max(Some(due)), None);
+        if due == self.alarm {
+            (self.alarm, self.has_rung) = (Time::NEVER, true);
+        }
         Poll::Ready(Ok(()))
+    }
+
+    /// Has the call polled at `at`, with no second timer. [`Self::take_alarm`] then says so.
+    #[inline(always)]
+    pub(crate) fn set_alarm(&mut self, at: Time) {
+        self.alarm = at;
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_alarm(&mut self) -> bool {
+        self.has_rung && std::mem::take(&mut self.has_rung)
     }
 }

@@ -26,6 +26,7 @@
 mod current;
 mod due;
 mod scope;
+pub(crate) mod situation;
 
 pub use self::current::{Deadline, Scoped, carry, detach, remaining};
 pub(crate) use self::due::{Deadlines, Due};

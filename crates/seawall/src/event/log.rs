@@ -78,6 +78,9 @@ impl Log {
             EventKind::Fallback { rung, reason } => {
                 log!(WARN, "fallback answered", rung, ?reason);
             }
+            EventKind::Waiting { reason } => {
+                log!(INFO, "waiting", %reason);
+            }
             EventKind::Hedge => {
                 log!(INFO, "hedging");
             }

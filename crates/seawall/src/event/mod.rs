@@ -40,6 +40,12 @@ pub enum EventKind<'a> {
         /// How the attempt failed.
         reason: ErrorKind,
     },
+    /// A call has begun to wait for an outage to pass.
+    #[non_exhaustive]
+    Waiting {
+        /// What would otherwise have stopped it: the open circuit, or the empty retry budget.
+        reason: Stop,
+    },
     /// A slow read is being sent a second time.
     Hedge,
     /// A call failed, and is not tried again.

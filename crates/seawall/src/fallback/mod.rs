@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use seawall_core::Health;
+use seawall_core::patience::Situation;
 
 pub use self::ladder::Ladder;
 pub use self::reconcile::Reconciled;
@@ -23,7 +24,7 @@ pub use self::stale_cache::StaleCache;
 #[cfg(feature = "stale")]
 pub(crate) use self::stale_cache::bounded;
 use crate::call::{Call, Outcome, Step};
-use crate::deadline::Deadlines;
+use crate::deadline::{Deadlines, situation};
 use crate::protocol::{CacheSlot, Protocol, Replay};
 use crate::request::Safety;
 use crate::{TimeLimit, total};
@@ -75,6 +76,9 @@ impl<P: Replay<Req>, Req, Inner> Fallback<P, Req, Inner> {
             // A cache may mark the request, so this must come before any copy of it is saved.
             plan.find_slots(&mut request, call);
         }
+        if plan.ladder.is_some() || !plan.slots.is_empty() {
+            call.situation = Situation::Fallback;
+        }
         if let Some(ladder) = &plan.ladder {
             if ladder.0.has_reserves {
                 ladder.leave_time_for(0..ladder.0.rungs.len(), call);
@@ -117,21 +121,29 @@ impl<P: Replay<Req>, Req, S, Inner: Step<P, Req, S>> Step<P, Req, S> for Fallbac
                     let failure = ready!(polled);
                     this.state.set(State::Rungs(Rungs::after(failure, this.plan, call)));
                 }
-                StateRef::Rungs(rungs) => match ready!(rungs.poll(this.plan, call, cx)) {
-                    Settled::Unanswered(outcome) => return Poll::Ready(outcome),
-                    Settled::Answered(outcome) => {
-                        // A fallback's body is under the ladder's deadline, and not the primary's.
-                        let is_limited = this.plan.end.next.is_set() && !call.intent.inbound;
-                        call.time.body = is_limited.then_some(this.plan.end.fixed);
-                        return Poll::Ready(outcome);
+                StateRef::Rungs(rungs) => {
+                    match ready!(without_waiting(|| rungs.poll(this.plan, call, cx))) {
+                        Settled::Unanswered(outcome) => return Poll::Ready(outcome),
+                        Settled::Answered(outcome) => {
+                            // A fallback's body is under the ladder's deadline, and not the primary's.
+                            let is_limited = this.plan.end.next.is_set() && !call.intent.inbound;
+                            call.time.body = is_limited.then_some(this.plan.end.fixed);
+                            return Poll::Ready(outcome);
+                        }
+                        Settled::Resend(request) => {
+                            resend(this.state.as_mut(), request, call, service.as_deref_mut());
+                        }
                     }
-                    Settled::Resend(request) => {
-                        resend(this.state.as_mut(), request, call, service.as_deref_mut());
-                    }
-                },
+                }
             }
         }
     }
+}
+
+/// A rung's own calls do not wait out an outage either, since the next rung may have an answer.
+fn without_waiting<T>(poll: impl FnOnce() -> T) -> T {
+    let _situation = situation::enter(Situation::Fallback);
+    poll()
 }
 
 /// This is out of line, so that the usual call does not carry a second copy of the primary's code.

@@ -193,6 +193,10 @@ impl<B: 'static> Protocol<Request<B>> for Http {
         super::conflict::reconsider(response, saved.method(), safety)
     }
 
+    fn fingerprint(&self, saved: &SavedRequest) -> Option<u64> {
+        Some(saved.fingerprint())
+    }
+
     fn prove(&self, saved: &SavedRequest, error: &Error, verdict: &mut Verdict) {
         saved.prove(error, verdict);
     }

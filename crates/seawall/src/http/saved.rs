@@ -1,6 +1,7 @@
 //! A request set aside, to be rebuilt only if it is needed again.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -102,6 +103,12 @@ pub trait Wire {
 }
 
 impl SavedRequest {
+    /// A hash of the method, the path and the query.
+    pub(super) fn fingerprint(&self) -> u64 {
+        let target = (&self.method, fields_of(&self.fields).nth(1));
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(target)
+    }
+
     pub(super) fn method(&self) -> &Method {
         &self.method
     }
@@ -151,15 +158,20 @@ fn flatten(uri: &Uri, headers: &HeaderMap) -> Vec<u8> {
     fields
 }
 
-fn unflatten(mut rest: &[u8]) -> Option<(Uri, HeaderMap)> {
-    let mut fields = std::iter::from_fn(|| {
+/// Each name and value, and whether it is sensitive.
+fn fields_of(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], &[u8], bool)> {
+    std::iter::from_fn(move || {
         let (lengths, tail) = rest.split_first_chunk()?;
         let lengths = u64::from_ne_bytes(*lengths);
         let (name, tail) = tail.split_at_checked(usize::from((lengths >> 1) as u16))?;
         let (value, tail) = tail.split_at_checked(usize::try_from(lengths >> 17).ok()?)?;
         rest = tail;
         Some((name, value, lengths & 1 == 1))
-    });
+    })
+}
+
+fn unflatten(flat: &[u8]) -> Option<(Uri, HeaderMap)> {
+    let mut fields = fields_of(flat);
     let ((scheme, authority, _), (_, path, _)) = (fields.next()?, fields.next()?);
     let mut uri = Parts::default();
     (uri.scheme, uri.authority, uri.path_and_query) =

@@ -109,7 +109,7 @@ impl Inbound {
     fn forbid_retry(&self, response: &mut Response<Body>) {
         if self.classifier.grpc && grpc::status_code(response.headers()).is_some() {
             grpc::forbid_retry(response.headers_mut());
-        } else if response.status().is_server_error()
+        } else if (response.status().is_server_error() || response.status() == 429)
             && !response.headers().contains_key(&retry::SHOULD_RETRY)
         {
             let _ = response

@@ -100,7 +100,14 @@ macro_rules! lone_layer {
         /// The first setting that cannot be used or that this layer would ignore, including one
         /// given to the constructor or to another builder method.
         pub fn configure(self, change: impl FnOnce(&mut $crate::Settings)) -> Result<Self, $crate::SettingsError> {
-            let layer = self.with(change);
+            let layer = self.with(|settings| {
+                let before = settings.retry;
+                change(settings);
+                // Assigning the default number of attempts cannot be seen, and it must be a cap. So
+                // the number is one, unless the change is a new window that leaves it alone.
+                settings.explicit.attempts |=
+                    settings.retry.window == before.window || settings.retry.attempts != before.attempts;
+            });
             layer.alone.defect().map_or(Ok(layer), Err)
         }
 

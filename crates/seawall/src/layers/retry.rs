@@ -57,7 +57,14 @@ impl<P: Sealed> RetryLayer<P> {
 
     /// The most attempts for one call, the first included.
     pub fn attempts(self, attempts: u32) -> Self {
-        self.with(|settings| settings.retry.attempts = attempts)
+        self.with(|settings| {
+            (settings.retry.attempts, settings.explicit.attempts) = (attempts, true)
+        })
+    }
+
+    /// How long a call may go on while nothing succeeds, or wait for a token. Zero fails fast.
+    pub fn window(self, window: std::time::Duration) -> Self {
+        self.with(|settings| settings.retry.window = window)
     }
 
     /// The waits between attempts. [`Backoff::custom`] takes a schedule of your own.

@@ -18,11 +18,12 @@ const OTHER: &str = "other";
 
 const REFRESH: Duration = Duration::from_secs(1);
 
-const DESCRIPTIONS: [(&str, &str); 18] = [
+const DESCRIPTIONS: [(&str, &str); 20] = [
     ("seawall_calls_total", "Calls that ended, by outcome"),
     ("seawall_attempts_total", "Requests that those calls sent"),
     ("seawall_call_duration_seconds", "Time until the response head or the error"),
     ("seawall_retries_total", "Retries, by how the attempt failed"),
+    ("seawall_waits_total", "Calls that began to wait out an outage, by what held them"),
     ("seawall_hedges_total", "Hedges"),
     ("seawall_give_ups_total", "Failed calls that were not tried again, by reason"),
     ("seawall_refusals_total", "Requests turned away unsent, by reason"),
@@ -34,6 +35,7 @@ const DESCRIPTIONS: [(&str, &str); 18] = [
     ("seawall_slots", "Slots of the bulkheads that have a limit"),
     ("seawall_in_flight", "Calls that hold a slot"),
     ("seawall_queued", "Calls that wait for a slot"),
+    ("seawall_waiting", "Calls that wait at an open circuit or for a retry token"),
     ("seawall_keys_exhausted_total", "Calls whose key found no room"),
     ("seawall_policy_loads_total", "Changes of policy, by outcome"),
     ("seawall_cut_off_total", "Calls that a shutdown cut off"),
@@ -141,6 +143,7 @@ impl Recorder {
                 let count = f64::from(u8::from(key.circuit == state));
                 add("seawall_circuits", series.with("state", state.as_str()), count);
             }
+            add("seawall_waiting", series.labels.to_vec(), f64::from(key.waiting));
             // Keys share bulkheads, and each must be counted once.
             let own = key.operation.as_ref().filter(|_| key.has_own_limit);
             bulkheads.insert((&key.origin, own), (series, key));
@@ -205,6 +208,9 @@ fn count(series: &Series, kind: EventKind<'_>) {
         }
         EventKind::Retry { reason, .. } => {
             counter!("seawall_retries_total", labels("reason", reason.as_str()))
+        }
+        EventKind::Waiting { reason } => {
+            counter!("seawall_waits_total", labels("reason", reason.as_str()))
         }
         EventKind::Hedge => counter!("seawall_hedges_total", series.labels.iter()),
         EventKind::GaveUp { stop, .. } => {

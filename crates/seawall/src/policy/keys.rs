@@ -114,6 +114,8 @@ pub(crate) static KEYS: &[Key] = &[
     key!(deadline.header: ANY),
     key!(deadline.format: ANY),
     key!(retry.attempts: OUTBOUND),
+    key!(retry.window: OUTBOUND),
+    key!(retry.queue: OUTBOUND),
     key!(retry.backoff.base: OUTBOUND),
     key!(retry.backoff.factor: OUTBOUND),
     key!(retry.backoff.max: OUTBOUND),

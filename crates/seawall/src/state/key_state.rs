@@ -146,6 +146,10 @@ impl KeyState {
         self.shared.circuit.usual.get()
     }
 
+    pub(crate) fn well_past_usual(&self) -> Option<Duration> {
+        self.shared.circuit.usual.well_past()
+    }
+
     /// Whether nothing suggests that the dependency is in trouble.
     pub(crate) fn is_calm(&self) -> bool {
         let host = &self.shared.host;

@@ -30,6 +30,8 @@ pub struct Permits {
     pub(crate) in_flight: Option<Box<InFlight>>,
     /// The latency of a response that began well, while its body is still to come.
     good_head: Option<Nanos>,
+    /// The attempt was given up before the configured timeout.
+    is_hurried: bool,
 }
 
 impl Permits {
@@ -44,6 +46,7 @@ impl Permits {
             upload: None,
             in_flight: None,
             good_head: None,
+            is_hurried: false,
         }
     }
 
@@ -67,11 +70,11 @@ impl Permits {
 
     /// Whether an attempt that is still unanswered counts against the dependency. It does if it has
     /// used the configured timeout, or has taken far longer than this key usually does.
-    pub(crate) fn health_of_silence(&self, now: Time) -> Health {
+    pub(crate) fn health_of_silence(&mut self, now: Time) -> Health {
         let ran = self.ran(now);
-        let well_past = self.state.shared.circuit.usual.well_past();
-        let hung = had_full_timeout(ran, self.configured_timeout)
-            || well_past.is_some_and(|long| ran.duration() >= long);
+        self.is_hurried = !had_full_timeout(ran, self.configured_timeout);
+        let hung = !self.is_hurried
+            || self.state.well_past_usual().is_some_and(|long| ran.duration() >= long);
         if hung { Health::Failure } else { Health::Neutral }
     }
 
@@ -91,8 +94,9 @@ impl Permits {
         let good_head = self.good_head.take();
         if let Some(permit) = self.permit.take() {
             let latency = good_head.unwrap_or(latency).duration();
-            self.state
-                .settle(permit, Sample { health, latency, after_good_head: good_head.is_some() });
+            let (after_good_head, is_hurried) =
+                (good_head.is_some(), mem::take(&mut self.is_hurried));
+            self.state.settle(permit, Sample { health, latency, after_good_head, is_hurried });
         }
     }
 
@@ -148,7 +152,8 @@ impl Permits {
     #[cold]
     fn settle_unanswered(&mut self) {
         let now = clock::now();
-        self.settle(self.health_of_silence(now), self.ran(now));
+        let health = self.health_of_silence(now);
+        self.settle(health, self.ran(now));
     }
 
     #[inline(always)]

@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
 use seawall_core::circuit::{
-    Admission, Circuit, Moment, Outage, Permit, Sample, State, Transition,
+    Admission, Circuit, Moment, Outage, Permit, Sample, State, Transition, Waiter,
 };
 use seawall_core::hedge::Quantile;
 use seawall_core::latency::UsualLatency;
 use seawall_core::{Health, Time};
 
 use super::KeyState;
+use super::shared_outlook::SharedOutlook;
+use super::waiting::WaitingRoom;
 use crate::event::EventKind;
 use crate::{clock, random};
 
@@ -25,6 +27,8 @@ pub(super) struct SharedCircuit {
     /// The generation and the flags above. A healthy call reads this and never takes the lock.
     summary: AtomicU64,
     circuit: Mutex<Circuit>,
+    pub(super) waiting: WaitingRoom,
+    pub(super) outlook: SharedOutlook,
     pub(super) usual: UsualLatency,
     pub(super) hedge_delay: Quantile,
     /// When a readiness probe last found that the key had been used.
@@ -40,6 +44,8 @@ impl SharedCircuit {
         Self {
             summary: AtomicU64::new(summarise(&circuit)),
             circuit: Mutex::new(circuit),
+            waiting: WaitingRoom::default(),
+            outlook: SharedOutlook::default(),
             usual: UsualLatency::default(),
             hedge_delay: Quantile::default(),
             last_known_use: Mutex::new(now),
@@ -79,13 +85,23 @@ impl KeyState {
         self.summary() & QUARANTINED != 0
     }
 
+    /// A permit, if the circuit is closed.
     #[inline(always)]
-    pub(crate) fn admit(&self) -> Admission {
+    pub(crate) fn try_admit(&self) -> Option<Permit> {
         let summary = self.summary();
-        if summary & CLOSED == 0 {
-            return self.change_circuit(|circuit, moment| circuit.admit(moment));
-        }
-        Admission::Granted(Permit::ordinary(summary >> FLAG_BITS))
+        (summary & CLOSED != 0).then_some(Permit::ordinary(summary >> FLAG_BITS))
+    }
+
+    pub(crate) fn admit(&self, waiter: Option<&Waiter>) -> Admission {
+        self.change_circuit(|circuit, moment| circuit.admit(waiter, moment))
+    }
+
+    pub(crate) fn circuit_holds(&self, waiter: &Waiter, now: Time) -> bool {
+        self.shared.circuit.circuit.lock().holds(waiter, now)
+    }
+
+    pub(crate) fn waiter_left(&self, since: Time) {
+        self.change_circuit(|circuit, moment| circuit.waiter_left(moment.now.since(since)));
     }
 
     #[inline(always)]
@@ -123,14 +139,18 @@ impl KeyState {
             settings: &self.settings().circuit,
             now: clock::now(),
             random: random::unit(),
+            usual: shared.usual.get(),
             well_past: shared.usual.well_past(),
         };
         let mut circuit = shared.circuit.lock();
         let result = change(&mut circuit, moment);
         shared.summary.store(summarise(&circuit), Release);
-        let transitions = circuit.take_transitions();
+        let (transitions, has_news) = (circuit.take_transitions(), circuit.take_news());
         drop(circuit);
 
+        if has_news {
+            shared.waiting.wake_all();
+        }
         for Transition { from, to, sequence } in transitions {
             self.emit(EventKind::Circuit { from, to, sequence });
         }

@@ -29,6 +29,8 @@ pub struct KeyStatus {
     pub in_flight: u32,
     /// The calls that wait for one.
     pub queued: u32,
+    /// The calls that wait at its open circuit, or for a retry token.
+    pub waiting: u32,
     /// The tokens in the origin's retry budget.
     pub retry_tokens: f64,
     /// The rate limit in force, in calls a second, if there is one.
@@ -51,6 +53,7 @@ impl KeyStatus {
             limit: limiter.map(|limiter| limiter.limit()).filter(|&limit| limit != u32::MAX),
             in_flight: limiter.map_or(0, |limiter| limiter.in_flight()),
             queued: limiter.map_or(0, |limiter| limiter.queued()),
+            waiting: state.waiting_calls(),
             retry_tokens: state.budget().balance(),
             pace: state
                 .quota
