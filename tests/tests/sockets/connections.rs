@@ -9,7 +9,7 @@ use axum::{Router, routing};
 use http::{HeaderMap, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use seawall_reqwest::{Client, error_for_status, response_error};
-use seawall_tests::loopback::{listen, serve};
+use seawall_tests::loopback::{hyper_client, listen, serve};
 use seawall_tests::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -233,4 +233,44 @@ async fn a_write_that_a_closed_connection_would_not_take_goes_again() {
     });
     let response = quick().dependency("a").http().layer(pool).oneshot(post()).await.unwrap();
     assert_eq!((report(&response).attempts, open.calls()), (1, 1));
+}
+
+/// A server that drops its first `count` requests unanswered, `together` at a time.
+async fn dropping(count: usize, together: usize) -> String {
+    let (listener, address) = listen().await;
+    tokio::spawn(async move {
+        for _ in 0..count / together {
+            let mut held = Vec::new();
+            while held.len() < together {
+                let (mut socket, _) = listener.accept().await.unwrap();
+                assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
+                held.push(socket);
+            }
+        }
+        axum::serve(listener, Router::new().fallback("")).await
+    });
+    format!("http://{address}")
+}
+
+#[tokio::test]
+async fn requests_that_are_dropped_together_count_as_one_failure() {
+    for (method, expected) in [("GET", None), ("POST", Some(Effect::Unknown))] {
+        let (wall, url) = (quick(), dropping(32, 32).await);
+        let (events, client) =
+            (Events::of(&wall), wall.dependency("a").http().layer(hyper_client()));
+        for result in join_all((0..32).map(|_| client.send(request(method, &url)))).await {
+            assert_eq!(result.err().map(|error| error.effect()), expected);
+        }
+        assert_eq!(events.named("Circuit"), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn requests_that_are_dropped_one_after_another_open_the_circuit() {
+    let (wall, url) = (quick(), dropping(10, 1).await);
+    let client = wall.dependency("a").http().layer(hyper_client());
+    for _ in 0..10 {
+        client.send(request("POST", &url)).await.unwrap_err();
+    }
+    assert_eq!(wall.dependency("a").status()[0].circuit, CircuitState::Open);
 }
