@@ -51,6 +51,8 @@ pub struct Server {
     pub url: String,
     pub protocol: Protocol,
     pub record: SharedRecord,
+    /// It drops so many requests without a word that three attempts are not always enough.
+    pub drops_often: bool,
     /// Whatever has to be kept for it to go on running.
     _running: Box<dyn Any + Send + Sync>,
 }
@@ -124,7 +126,8 @@ impl Server {
             }
         });
         let name = format!("hyper, {protocol:?}, draining");
-        Self::new(name, address, protocol, record, AbortOnDropHandle::new(accepting))
+        let server = Self::new(name, address, protocol, record, AbortOnDropHandle::new(accepting));
+        Self { drops_often: protocol == Protocol::Http1, ..server }
     }
 
     pub async fn tonic() -> Self {
@@ -203,6 +206,7 @@ impl Server {
             url: format!("http://{address}"),
             protocol,
             record,
+            drops_often: false,
             _running: Box::new(running),
         }
     }

@@ -1,7 +1,8 @@
 //! Counts what became of the calls, prints that, and holds Seawall to the rules.
 //!
 //! Which calls a bare client loses is a matter of chance, so Seawall is held to more than matching
-//! it. Every call must succeed, except a write that fails as `Unknown`.
+//! it. Every call must succeed, except a write that fails as `Unknown`, and the rare read whose every
+//! attempt meets a closing connection.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -23,6 +24,8 @@ pub struct Tally {
     unknown_but_ran: usize,
     /// All the other calls that failed.
     lost: usize,
+    /// The reads among them.
+    lost_reads: usize,
     ran_twice: usize,
     /// Writes that ran although they were reported as not applied, or succeeded without running.
     misreported: usize,
@@ -55,7 +58,10 @@ impl Tally {
 
         assert!(record.retirements.len() > 4, "the server retired nothing, so nothing was tested");
         assert!(bare.lost < bare.calls / 2, "the server is not healthy: {:#?}", bare.causes);
-        assert_eq!(protected.lost, 0, "calls were lost");
+        // A server that drops one request in eight drops all three of a read's once in 512 reads.
+        let unlucky = if server.drops_often { bare.lost / 40 } else { 0 };
+        assert!(protected.lost_reads <= unlucky, "reads were lost");
+        assert_eq!(protected.lost, protected.lost_reads, "writes were lost");
         assert_eq!(protected.opened_circuits, 0, "circuits opened");
         assert_eq!(protected.ran_twice, 0, "writes ran twice");
         assert_eq!(protected.misreported, 0, "writes were misreported");
@@ -86,6 +92,7 @@ impl Tally {
                 }
                 _ => self.lost += 1,
             }
+            self.lost_reads += usize::from(!is_write);
             self.misreported +=
                 usize::from(failure.effect == Some(Effect::NotApplied) && times > 0);
             let cause =
