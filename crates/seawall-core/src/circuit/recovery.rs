@@ -20,6 +20,9 @@ const GAP_JITTER: f64 = 0.2;
 const AGE_PER_GAP: u32 = 4;
 const AGE_PER_HANDLER_GAP: u32 = 32;
 
+/// So many refusals since the last probe show that enough calls are being lost to probe sooner.
+const COSTLY_REFUSALS: u32 = 3;
+
 /// A failure older than this is no longer reason enough to refuse a caller.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 
@@ -49,6 +52,8 @@ pub(super) struct Recovery {
     /// When the latest probe was sent, or the circuit opened.
     last_probe: Time,
     next_probe: Time,
+    /// The calls refused since the latest probe.
+    refusals: u32,
     /// A probe has been sent since the last failure.
     probing: bool,
     successes: u32,
@@ -84,6 +89,7 @@ impl Recovery {
             refuted: None,
             last_probe: now,
             next_probe: now,
+            refusals: 0,
             probing: false,
             successes: 0,
             next_id: NonZeroU64::MIN,
@@ -169,7 +175,7 @@ impl Recovery {
             let id = self.next_id;
             self.next_id = id.saturating_add(1);
             self.unanswered.push(Probe { id, sent: now, good_head: false });
-            (self.probing, self.last_probe) = (true, now);
+            (self.probing, self.last_probe, self.refusals) = (true, now, 0);
             if let Some(fingerprint) = waiter.and_then(|waiter| waiter.fingerprint) {
                 self.tried.truncate(REMEMBERED - 1);
                 self.tried.push_front(fingerprint);
@@ -188,6 +194,7 @@ impl Recovery {
             Some(waiter) => waiter.patience.until,
             None if is_stale => Time::NEVER,
             None => {
+                self.refusals = self.refusals.saturating_add(1);
                 let retry_after = (now < self.next_probe).then(|| self.next_probe.since(now));
                 return Admission::Refused { retry_after };
             }
@@ -200,7 +207,7 @@ impl Recovery {
     fn early_turn(&self, Waiter { patience, .. }: &Waiter, moment: Moment<'_>) -> Option<Time> {
         let gap = |age_per_gap| self.gap(age_per_gap, Moment { random: 0.5, ..moment });
         let mut longest = patience.since.until(patience.until).max(GAP_RANGE.0);
-        if patience.in_handler && !patience.is_recent(self.opened) {
+        if patience.in_handler && self.refusals >= COSTLY_REFUSALS {
             longest = longest.min(gap(AGE_PER_HANDLER_GAP));
         }
         (longest < gap(AGE_PER_GAP)).then(|| self.last_probe + longest)
