@@ -22,6 +22,9 @@ const THROTTLED_ATTEMPTS: u32 = 6;
 /// least this long. That makes about ten attempts in ten seconds.
 const PERSISTENCE: (f64, Duration) = (0.8, Duration::from_millis(250));
 
+/// The longest pause before the last of the usual attempts.
+const LAST_PAUSE: Duration = Duration::from_secs(1);
+
 /// The share of its window that a call waits for a token when retries have not been helping. Failing
 /// at once would let a loop run through all its work while the dependency is merely full.
 const FUTILE_SHARE: f64 = 0.3;
@@ -186,6 +189,7 @@ impl Failed {
             (self.wait(settings.backoff, random), self.extra_wait(settings.backoff, random));
         let has_attempts = self.attempts < self.max_attempts;
         let wait = extra_wait.filter(|_| !has_attempts).unwrap_or(usual_wait);
+        let wait = wait.max(self.pause_before_last(random).unwrap_or_default());
         let obstacles = [
             (verdict.spent, Stop::Spent),
             (!verdict.transient, Stop::NotTransient),
@@ -227,6 +231,15 @@ impl Failed {
             (false, false) => 1.0,
         };
         Some(patience.times(windows).until)
+    }
+
+    /// The usual attempts are over in a moment, and much trouble lasts a little longer. So the last
+    /// one is kept for later, unless the user has said how many there are.
+    fn pause_before_last(&self, random: f64) -> Option<Duration> {
+        let patience = self.patience.filter(|_| !self.is_capped && !self.verdict.throttled)?;
+        let is_last = self.attempts >= 2 && self.attempts + 1 == self.max_attempts;
+        let left = self.now.until(patience.until).min(LAST_PAUSE);
+        is_last.then(|| scale(left, 0.3 + 0.6 * random))
     }
 
     /// The wait before an attempt beyond the usual number, if the call gets one.

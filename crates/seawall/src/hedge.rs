@@ -9,7 +9,6 @@ use pin_project::pin_project;
 use seawall_core::settings::Limit;
 use seawall_core::{Health, Nanos, Time};
 
-use crate::TimeLimit;
 use crate::call::{Call, Delivery, Outcome, Step};
 use crate::clock::Timer;
 use crate::deadline::Deadlines;
@@ -93,7 +92,8 @@ impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
     /// attempts it gets, or how long each may take.
     #[cold]
     fn rescue(call: &mut Call<P, Req>) -> Option<Box<Self>> {
-        let has_timeout = call.time.limits.next.limit == TimeLimit::Attempt;
+        let has_timeout = call.state().effective.attempt != Nanos::MAX
+            || call.intent.overridden(|overrides| overrides.attempt).is_some();
         let is_off = has_timeout || call.is_capped() || call.settings().retry.window.is_zero();
         Self::new(call.state().well_past_usual(), true, call).filter(|_| !is_off)
     }
@@ -164,7 +164,7 @@ impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
                     (*delay).max(Some(ran)).map(|ran| ran.mul_f64(1.05 + random::unit() / 10.0));
                 continue;
             }
-            self.second = Second::start(self.limits, call, service.as_deref_mut());
+            self.second = Second::start(self.limits, self.is_rescue, call, service.as_deref_mut());
         }
         let Second::Running(other, attempt) = &mut self.second else { return Poll::Pending };
         other.time.resume();
@@ -199,11 +199,17 @@ impl<P: Replay<Req>, Req, Inner> Race<P, Req, Inner> {
 
 impl<P: Replay<Req>, Req, Inner> Second<P, Req, Inner> {
     /// Sends the hedge, unless the dependency is in trouble or the retry budget is empty.
-    fn start<S>(limits: Deadlines, call: &mut Call<P, Req>, service: Option<&mut S>) -> Self
+    fn start<S>(
+        limits: Deadlines,
+        is_rescue: bool,
+        call: &mut Call<P, Req>,
+        service: Option<&mut S>,
+    ) -> Self
     where
         Inner: Step<P, Req, S>,
     {
-        let may_go = call.saved.as_ref().is_some_and(P::is_complete) && call.state().is_calm();
+        let may_go = call.saved.as_ref().is_some_and(P::is_complete)
+            && (is_rescue || call.state().is_calm());
         let request = may_go.then(|| call.replay()).flatten().filter(|_| {
             call.settings().retry.budget == Limit::Unlimited || call.state().budget().withdraw()
         });
@@ -243,7 +249,10 @@ fn may_rescue<P: Protocol<Req>, Req>(call: &mut Call<P, Req>) -> bool {
     let (state, sent) = (call.state(), call.permits.sent_at.unwrap_or(now));
     let has_token =
         call.settings().retry.budget == Limit::Unlimited || state.budget().balance() >= 1.0;
-    has_token && state.is_calm() && state.with_outlook(|outlook| outlook.take_resend(sent, now))
+    has_token
+        && state.circuit_is_closed()
+        && !state.is_congested()
+        && state.with_outlook(|outlook| outlook.take_resend(sent, now))
 }
 
 /// A fast failure must not win the race.

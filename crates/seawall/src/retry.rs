@@ -200,7 +200,12 @@ fn decide<P: Replay<Req>, Req>(
         call.state().with_outlook(|outlook| (outlook.is_futile(), outlook.failing_since()));
     let failed = Failed {
         verdict: outcome.verdict,
-        attempts: failures,
+        // A hedge is extra, but a late read's second request is one of its attempts.
+        attempts: if call.settings().hedge.enabled {
+            failures
+        } else {
+            failures.max(call.report.attempts)
+        },
         max_attempts: call.max_attempts(),
         is_capped: call.is_capped(),
         patience: call.patience(),

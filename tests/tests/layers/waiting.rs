@@ -145,7 +145,7 @@ async fn an_open_circuit_refuses_at_once_where_waiting_is_ruled_out() {
 #[tokio::test(start_paused = true)]
 async fn a_handler_makes_three_attempts_and_waits_for_a_second_at_most() {
     let (wall, upstream) = (Seawall::default(), down_for(u64::MAX));
-    assert!(in_handler(&wall, &upstream).await.1 < 400);
+    assert!(in_handler(&wall, &upstream).await.1 < 1000);
     assert_eq!(upstream.calls(), 3);
     while upstream.now() < 5000 {
         assert!(in_handler(&wall, &upstream).await.1 <= 1000);

@@ -287,7 +287,10 @@ impl Circuit {
             return;
         }
         match (&mut self.phase, permit.probe) {
-            (Phase::Tripped(recovery), Some(probe)) => recovery.good_head(probe),
+            (Phase::Tripped(recovery), Some(probe)) => {
+                recovery.good_head(probe);
+                self.has_news = true;
+            }
             _ => self.trip.good_head(),
         }
     }
@@ -299,7 +302,8 @@ impl Circuit {
         }
         self.step(|circuit| match (&mut circuit.phase, permit.probe) {
             (Phase::Closed, _) => {
-                if circuit.trip.count(sample, moment) {
+                let must_open = circuit.trip.count(sample, moment);
+                if must_open {
                     let began = circuit.trip.run_began().unwrap_or(moment.now);
                     circuit.enter(Phase::Tripped(Box::new(Recovery::new(began, sample, moment))));
                 }

@@ -190,9 +190,10 @@ impl Recovery {
         let is_stale = now.since(self.last_failure) > STALE_AFTER
             && !self.unanswered.is_empty()
             && settings.open_for.is_none();
+        let patient_until = waiter.map_or(Time::NEVER, |waiter| waiter.patience.until);
         let until = match waiter.filter(|waiter| self.keeps(waiter, now)) {
             Some(waiter) => waiter.patience.until,
-            None if is_stale => Time::NEVER,
+            None if is_stale && now < patient_until => patient_until,
             None => {
                 self.refusals = self.refusals.saturating_add(1);
                 let retry_after = (now < self.next_probe).then(|| self.next_probe.since(now));

@@ -84,7 +84,9 @@ impl CircuitGate {
         match call.state().admit(waiter.as_ref()) {
             Decision::Granted(permit) => call.permits.permit = Some(permit),
             Decision::Wait(_) if call.settings().observe_only => {}
-            Decision::Wait(until) if self.hold(news, call, cx) => return Admission::Wait(until),
+            Decision::Wait(until) if call.patience().is_some() && self.hold(news, call, cx) => {
+                return Admission::Wait(until);
+            }
             Decision::Wait(_) => retry_after = Some(None),
             Decision::Refused { retry_after: after } => retry_after = Some(after),
         }

@@ -101,12 +101,9 @@ macro_rules! lone_layer {
         /// given to the constructor or to another builder method.
         pub fn configure(self, change: impl FnOnce(&mut $crate::Settings)) -> Result<Self, $crate::SettingsError> {
             let layer = self.with(|settings| {
-                let before = settings.retry;
                 change(settings);
-                // Assigning the default number of attempts cannot be seen, and it must be a cap. So
-                // the number is one, unless the change is a new window that leaves it alone.
-                settings.explicit.attempts |=
-                    settings.retry.window == before.window || settings.retry.attempts != before.attempts;
+                // Assigning the default number of attempts cannot be seen, and it must be a cap.
+                settings.explicit.attempts = true;
             });
             layer.alone.defect().map_or(Ok(layer), Err)
         }

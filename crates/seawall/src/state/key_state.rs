@@ -152,10 +152,13 @@ impl KeyState {
 
     /// Whether nothing suggests that the dependency is in trouble.
     pub(crate) fn is_calm(&self) -> bool {
+        self.shared.circuit.is_calm() && !self.is_congested()
+    }
+
+    /// Whether calls are queueing, here or at the dependency.
+    pub(crate) fn is_congested(&self) -> bool {
         let host = &self.shared.host;
-        self.shared.circuit.is_calm()
-            && !host.adaptive_limit.is_concerned()
-            && host.limiter.queued() == 0
+        host.adaptive_limit.is_concerned() || host.limiter.queued() > 0
     }
 
     #[inline]
