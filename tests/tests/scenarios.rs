@@ -96,7 +96,7 @@ fn quick_search() -> Search {
 
 #[test]
 #[ignore = "the defaults miss this target; docs/faults.md says where they lose"]
-fn on_random_draws_the_defaults_deliver_more_than_plain_retries() {
+fn shortfall_on_random_draws_the_defaults_deliver_more_than_plain_retries() {
     let summaries = quick_search().summaries(|_| true);
     assert!(summaries[2].success > summaries[1].success, "{summaries:?}");
 }
