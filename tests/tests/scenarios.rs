@@ -116,6 +116,13 @@ fn on_random_draws_the_defaults_do_no_harm_and_add_little_load() {
     assert_eq!(seawall.duplicates, 0, "{report}");
 }
 
+#[test]
+fn calls_that_hang_beside_prompt_ones_do_not_drive_the_limit_down() {
+    let subjects: [Named<'_>; 1] = [("Seawall", &Protected::default())];
+    let summaries = Search::run([Draw::new(1_000_171)], &subjects).unwrap().summaries(|_| true);
+    assert!(summaries[1].worst_harm <= 0.1, "{summaries:?}");
+}
+
 /// Refuses every call whose path ends in 0, which is one in ten.
 struct Lossy;
 

@@ -166,7 +166,10 @@ impl Search {
         }
         if timed_out > answered {
             self.before_cuts = None;
-            return self.limit * STEP.0;
+            // Behind a queue every call is slow. If the answers that come are prompt, the other calls
+            // are hanging, and a lower limit would only let them take all the slots.
+            let are_hangs = latency_sum < answered * self.timeout / 4.0;
+            return self.limit * if are_hangs { STEP.1 } else { STEP.0 };
         }
 
         let latency = latency_sum / answered;
