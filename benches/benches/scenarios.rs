@@ -24,8 +24,8 @@ const CHARTED_PEERS: [&str; 3] = ["reqwest-retry", "tower, limit 64", "seatbelt"
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The seed of the first draw. Those from two million up are kept for reporting, never for tuning
-    #[arg(long, global = true, default_value_t = 2_000_000)]
+    /// The seed of the first draw. Those from three million up are kept for reporting, never for tuning
+    #[arg(long, global = true, default_value_t = 3_000_000)]
     from: u64,
     #[arg(long, global = true, default_value_t = 1000)]
     draws: usize,

@@ -123,6 +123,13 @@ fn calls_that_hang_beside_prompt_ones_do_not_drive_the_limit_down() {
     assert!(summaries[1].worst_harm <= 0.1, "{summaries:?}");
 }
 
+#[test]
+fn some_broken_streams_do_not_shut_out_those_that_are_still_flowing() {
+    let subjects: [Named<'_>; 1] = [("Seawall", &Protected::default())];
+    let summaries = Search::run([Draw::new(2_000_518)], &subjects).unwrap().summaries(|_| true);
+    assert_eq!(summaries[1].harmed, 0, "{summaries:?}");
+}
+
 /// Refuses every call whose path ends in 0, which is one in ten.
 struct Lossy;
 

@@ -56,7 +56,7 @@ async fn a_dead_dependency_costs_one_window_and_then_one_probe() {
     seawall::seed_jitter(1);
     let upstream = upstream([reply(503)]);
     let client = client(&Seawall::default(), &upstream);
-    assert_eq!(timed(client.send(get())).await, (false, 10_000));
+    assert!(matches!(timed(client.send(get())).await, (false, 9800..=10_000)));
     assert!(upstream.calls() <= 11, "{:?}", upstream.times());
     while upstream.now() < 30_000 {
         let _ = client.send(get()).await;

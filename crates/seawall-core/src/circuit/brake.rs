@@ -12,6 +12,9 @@ const LEAST_CROWD: u32 = 16;
 /// Refusals are a loop's when they come this many times as often as calls did when the outage began.
 const RUNAWAY: u32 = 2;
 
+/// Workers that were stuck in hung calls at first are held too, one for every so many refusals.
+const REFUSALS_PER_WAITER: u32 = 2;
+
 #[derive(Debug, Default)]
 pub(super) struct Brake {
     /// The most calls that waited at once while the outage was young.
@@ -25,8 +28,8 @@ impl Brake {
         self.crowd = self.crowd.max(waiter.crowd + 1);
     }
 
-    /// Whether a call waits for its window to end. No more do than waited at first, so the server
-    /// keeps its slots if the calls are a real surge.
+    /// Whether a call waits for its window to end. Only a share of them do, so the server keeps its
+    /// slots if the calls are a real surge.
     pub(super) fn holds(&mut self, waiter: &Waiter, now: Time) -> bool {
         if waiter.is_waiting {
             return true;
@@ -35,6 +38,7 @@ impl Brake {
         let (began, refusals) = current.unwrap_or((now, 0));
         self.refusals = Some((began, refusals.saturating_add(1)));
         let crowd = self.crowd.max(LEAST_CROWD);
-        refusals >= crowd.saturating_mul(RUNAWAY) && waiter.crowd < crowd
+        refusals >= crowd.saturating_mul(RUNAWAY)
+            && waiter.crowd < crowd.max(refusals / REFUSALS_PER_WAITER)
     }
 }

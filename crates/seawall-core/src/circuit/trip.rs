@@ -36,6 +36,8 @@ pub(super) struct Trip {
     run: u32,
     /// Failures since the last response that began well.
     run_since_good_head: u32,
+    /// Responses that began well since the last call that succeeded to its end.
+    good_heads: u32,
     /// The mean number of failures between two successes, leaving out the current run.
     usual_run: f64,
     /// That mean before the latest failures, and when they began. It is what runs are judged against
@@ -75,6 +77,7 @@ impl Trip {
 
     pub(super) fn good_head(&mut self) {
         (self.run_since_good_head, self.run_began) = (0, None);
+        self.good_heads = self.good_heads.saturating_add(1);
     }
 
     /// Counts a call, and says whether the circuit must open.
@@ -117,15 +120,16 @@ impl Trip {
 
     fn extend_run(&mut self, after_good_head: bool) {
         self.run = self.run.saturating_add(1);
-        // A body that fails takes back what good heads had promised.
+        // Failing bodies take back what good heads had promised, unless most are still flowing.
+        let takes_back = after_good_head && self.run >= self.good_heads / 2;
         self.run_since_good_head =
-            if after_good_head { self.run } else { self.run_since_good_head.saturating_add(1) };
+            if takes_back { self.run } else { self.run_since_good_head.saturating_add(1) };
     }
 
     fn end_run(&mut self) {
         let mean = self.usual_run + WEIGHT * (f64::from(self.run) - self.usual_run);
         self.usual_run = if mean < NEGLIGIBLE { 0.0 } else { mean };
-        (self.run, self.run_since_good_head, self.run_began) = (0, 0, None);
+        (self.run, self.run_since_good_head, self.good_heads, self.run_began) = (0, 0, 0, None);
     }
 
     fn established_run(&self) -> f64 {
