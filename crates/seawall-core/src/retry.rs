@@ -189,7 +189,9 @@ impl Failed {
             (self.wait(settings.backoff, random), self.extra_wait(settings.backoff, random));
         let has_attempts = self.attempts < self.max_attempts;
         let wait = extra_wait.filter(|_| !has_attempts).unwrap_or(usual_wait);
-        let wait = wait.max(self.pause_before_last(random).unwrap_or_default());
+        let pause =
+            self.pause_before_last(random).filter(|_| settings.backoff == Backoff::default());
+        let wait = wait.max(pause.unwrap_or_default());
         let obstacles = [
             (verdict.spent, Stop::Spent),
             (!verdict.transient, Stop::NotTransient),
@@ -234,7 +236,7 @@ impl Failed {
     }
 
     /// The usual attempts are over in a moment, and much trouble lasts a little longer. So the last
-    /// one is kept for later, unless the user has said how many there are.
+    /// one is kept for later, unless the user has set their number or their waits.
     fn pause_before_last(&self, random: f64) -> Option<Duration> {
         let patience = self.patience.filter(|_| !self.is_capped && !self.verdict.throttled)?;
         let is_last = self.attempts >= 2 && self.attempts + 1 == self.max_attempts;

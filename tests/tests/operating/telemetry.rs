@@ -109,6 +109,10 @@ fn every_metric_that_the_alerts_the_dashboard_and_the_manual_name_is_emitted() {
         for _ in 0..10 {
             client.send(get()).await.unwrap();
         }
+        let down = wall.dependency("down").http().layer(upstream([reply(503)]));
+        for _ in 0..10 {
+            let _ = down.send(get()).await;
+        }
         let policy = Policy::new().defaults(|all| {
             (all.observe_only, all.max_keys, all.hedge.enabled, all.hedge.delay) =
                 (true, 1, true, Some(ms(1)))
